@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# What the scripts share: the cache, installation of missing programs, ports and waiting.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+CACHE=${PGWAKE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pgwake}
+KAFKA_VERSION=4.3.0
+export ROOT
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "error: $*"; exit 1; }
+
+# Installs Debian packages, directly as root and through sudo otherwise.
+apt_install() {
+  local sudo=()
+  command -v apt-get >/dev/null || die "install the equivalent of these Debian packages: $*"
+  if [ "$(id -u)" != 0 ]; then
+    command -v sudo >/dev/null || die "ask an administrator to run: apt-get install $*"
+    sudo=(sudo)
+  fi
+  say "installing $*"
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# need COMMAND PACKAGE
+need() { command -v "$1" >/dev/null || apt_install "$2"; }
+
+need_build_tools() {
+  command -v cargo >/dev/null || die "cargo is missing; install Rust from https://rustup.rs"
+  need make build-essential
+  need c++ build-essential
+  need pkg-config pkg-config
+  pkg-config --exists openssl zlib || apt_install libssl-dev zlib1g-dev
+}
+
+# maven_jars DIR GROUP:ARTIFACT:VERSION...: the artifacts and all they depend on, fetched once.
+maven_jars() {
+  local dir=$1 work group artifact version
+  shift
+  [ -d "$dir" ] && return
+  need java default-jre-headless
+  need mvn maven
+  say "fetching $*"
+  mkdir -p "$CACHE"
+  work=$(mktemp -d "$CACHE/fetch.XXXXXX")
+  {
+    echo '<project><modelVersion>4.0.0</modelVersion>'
+    echo '<groupId>pgwake</groupId><artifactId>jars</artifactId><version>0</version><dependencies>'
+    for coordinates; do
+      IFS=: read -r group artifact version <<<"$coordinates"
+      echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
+    done
+    echo '</dependencies></project>'
+  } >"$work/pom.xml"
+  mvn -q -B -f "$work/pom.xml" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$work/jars" >&2
+  mv "$work/jars" "$dir"
+  rm -r "$work"
+}
+
+# Prints a loopback port that nothing listens on, below the kernel's range for outgoing connections.
+free_port() {
+  local port
+  while :; do
+    port=$((12000 + SRANDOM % 20000))
+    (exec 3<>"/dev/tcp/127.0.0.1/$port") 2>/dev/null || break
+  done
+  echo "$port"
+}
+
+# wait_for SECONDS COMMAND...: fails if the command has not succeeded in time.
+wait_for() {
+  local deadline=$((SECONDS + $1))
+  shift
+  until "$@" >/dev/null 2>&1; do
+    [ "$SECONDS" -lt "$deadline" ] || return 1
+    sleep 0.2
+  done
+}
+
+# Starts a stack that lasts until the calling script ends, unless one is up already.
+# A script with more to clean up defines `cleanup`.
+use_stack() {
+  local stop=false
+  "$ROOT/scripts/stack" env >/dev/null 2>&1 || stop=true
+  # shellcheck disable=SC2064
+  trap "if declare -F cleanup >/dev/null; then cleanup || true; fi; if $stop; then \"\$ROOT/scripts/stack\" down; fi" EXIT
+  "$ROOT/scripts/stack" up
+  eval "$("$ROOT/scripts/stack" env)"
+  PATH=$PG_BIN:$PATH
+}

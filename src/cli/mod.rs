@@ -1,0 +1,101 @@
+//! The command line.
+
+mod run;
+mod snapshot;
+mod tail;
+
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{self, Config, Properties, Purpose};
+use crate::error::{Kind, Result, fatal};
+
+/// Captures PostgreSQL's changes and publishes them to Kafka, as Debezium does.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 fine, 1 a failure, 2 bad usage or configuration.\nLogs go to standard error; PGWAKE_LOG=debug shows more."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs connectors until SIGTERM or SIGINT
+    Run(run::Arguments),
+    /// Asks the running connector to read tables again
+    Snapshot(snapshot::Arguments),
+    /// Prints a connector's topics as readable JSON lines
+    Tail(tail::Arguments),
+    /// Prints the reference of configuration keys, as Markdown
+    Options,
+}
+
+#[derive(Args)]
+struct Settings {
+    /// Worker settings, such as bootstrap.servers, beneath the connector's own
+    #[arg(long, value_name = "FILE")]
+    worker: Option<PathBuf>,
+    /// Sets a key, over both files; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl Settings {
+    fn load(&self, file: &Path, purpose: Purpose) -> Result<(Properties, Config)> {
+        let pair = |text: &String| text.split_once('=').map(|(key, value)| (key.trim().to_string(), value.to_string()));
+        let overrides: Option<Vec<_>> = self.set.iter().map(pair).collect();
+        // Not left to clap, whose message would repeat the argument, and so perhaps a secret.
+        let overrides = overrides.ok_or_else(|| crate::error::misconfigured!("--set takes KEY=VALUE"))?;
+        let properties = config::file::load(file, self.worker.as_deref(), &overrides)?;
+        let config = Config::parse(&properties, purpose).map_err(|error| error.context(file.display()))?;
+        Ok((properties, config))
+    }
+}
+
+/// Runs the `pgwake` command with the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = EnvFilter::try_from_env("PGWAKE_LOG").unwrap_or_else(|_| "pgwake=info".into());
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_ansi(std::io::stderr().is_terminal());
+    logs.with_writer(|| crate::progress::Stderr).init();
+    match execute(cli.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(crate::progress::Stderr, "error: {error}");
+            ExitCode::from(if error.kind == Kind::Config { 2 } else { 1 })
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = runtime.map_err(|error| fatal!("cannot start the runtime: {error}"))?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Run(arguments) => run::execute(arguments).await,
+            Command::Snapshot(arguments) => snapshot::execute(arguments).await,
+            Command::Tail(arguments) => tail::execute(arguments).await,
+            Command::Options => print(&config::reference()).map(drop),
+        }
+    });
+    // A thread may still be waiting for a broker that will not answer.
+    runtime.shutdown_background();
+    result
+}
+
+/// Returns false once the reader has gone, as `head` does.
+fn print(text: &str) -> Result<bool> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).map_err(|error| fatal!("cannot write to standard output: {error}")),
+    }
+}

@@ -1,0 +1,177 @@
+//! Kafka: the brokers, the offsets topic, new topics, and Java client settings in librdkafka's words.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Purpose;
+use super::pattern::{self, Filter, Pattern};
+use super::reader::{Decl, Reader, Scope, choice, decl, one_of};
+
+choice!(ExactlyOnce { Enabled = "enabled", Disabled = "disabled" | "preparing" });
+
+pub(super) const BROKER: &[Decl] = &[
+    decl("bootstrap.servers", "", "Required."),
+    decl("group.id", "pgwake", "The transactional id is `GROUP_ID-NAME-0`, as in Kafka Connect."),
+    one_of::<ExactlyOnce>(
+        "exactly.once.source.support",
+        "`disabled` uses no transactions, so records may repeat after a crash.",
+    ),
+    decl("offset.storage.topic", "connect-offsets", "Created compacted if it is missing."),
+    decl("offsets.storage.topic", "", "The same for one connector; it wins."),
+    decl("offset.storage.partitions", "1", "If pgwake creates it."),
+    decl("offset.storage.replication.factor", "-1", "If pgwake creates it; -1 for the broker's default."),
+    decl("topic.creation.enable", "true", "If false, topics must exist or be created by the broker."),
+    decl(
+        "topic.creation.groups",
+        "",
+        "Groups with their own `topic.creation.GROUP.` keys, chosen by `include` and `exclude`.",
+    ),
+    decl("topic.creation.default.partitions", "-1", "-1 for the broker's default."),
+    decl("topic.creation.default.replication.factor", "-1", "The same. Any other key here is a topic setting."),
+];
+
+pub(super) const PRODUCER: &[Decl] = &[
+    decl("compression.type", "lz4", "`none`, `gzip`, `snappy`, `lz4` or `zstd`."),
+    decl("linger.ms", "5", "A commit does not wait for it."),
+    decl("batch.size", "1000000", "Bytes in one batch for a partition."),
+    decl("max.request.size", "1048576", "The largest record."),
+    decl("buffer.memory", "16777216", "Bytes that wait for the broker."),
+    decl("transaction.timeout.ms", "60000", "Also bounds the time to publish all rows of one chunk key value."),
+    decl("request.timeout.ms", "30000", "How long the broker may take to acknowledge."),
+    decl("client.id", "", "Defaults to `pgwake-NAME`."),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct TopicSettings {
+    pub partitions: i32,
+    pub replication: i32,
+    pub configs: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TopicCreation {
+    pub enabled: bool,
+    groups: Vec<(Filter, TopicSettings)>,
+    default: TopicSettings,
+}
+
+impl TopicCreation {
+    pub fn settings(&self, topic: &str) -> &TopicSettings {
+        let chosen = |filter: &Filter| !filter.include.is_empty() && filter.admits(topic);
+        self.groups.iter().find(|(filter, _)| chosen(filter)).map_or(&self.default, |(_, settings)| settings)
+    }
+}
+
+#[derive(Clone)]
+pub struct Broker {
+    pub servers: String,
+    pub group: String,
+    pub exactly_once: bool,
+    pub offsets_topic: String,
+    pub offsets_settings: TopicSettings,
+    pub topics: TopicCreation,
+    pub max_record: usize,
+    pub transaction_timeout: Duration,
+    /// librdkafka settings for every client. They hold secrets.
+    pub connection: BTreeMap<String, String>,
+    /// librdkafka settings for the producer.
+    pub producer: BTreeMap<String, String>,
+}
+
+impl Broker {
+    pub(super) fn read(reader: &Reader, purpose: Purpose) -> Self {
+        let scope = reader.scope("", BROKER);
+        let servers = client_setting(reader, "bootstrap.servers").map(|(_, servers)| servers).unwrap_or_default();
+        if servers.is_empty() && purpose == Purpose::Publish {
+            scope.refuse(
+                "bootstrap.servers",
+                "a value is required, here or in the file given by --worker; --stdout needs no Kafka",
+            );
+        }
+        let overrides = reader.scope("producer.override.", PRODUCER);
+        let inherited = reader.scope("producer.", PRODUCER);
+        let of =
+            |key: &str| if (inherited.given(key), overrides.given(key)).1.is_some() { &overrides } else { &inherited };
+        let number = |key, low: i64, high: i64| of(key).number(key, low..=high);
+        let max_record = number("max.request.size", 1000, 1_000_000_000);
+        let transaction_timeout = number("transaction.timeout.ms", 1000, i32::MAX.into());
+        let compression = of("compression.type").required("compression.type").to_lowercase();
+        if !["none", "gzip", "snappy", "lz4", "zstd"].contains(&compression.as_str()) {
+            of("compression.type").refuse("compression.type", "must be none, gzip, snappy, lz4 or zstd");
+        }
+        let numbers = [
+            ("message.max.bytes", max_record),
+            ("linger.ms", number("linger.ms", 0, 900_000).min(transaction_timeout / 4)),
+            ("batch.size", number("batch.size", 0, i32::MAX.into()).max(1)),
+            ("queue.buffering.max.kbytes", number("buffer.memory", 1, 1 << 40).max(max_record * 2) >> 10),
+            ("request.timeout.ms", number("request.timeout.ms", 1, 900_000)),
+        ];
+        let mut producer: BTreeMap<_, _> =
+            numbers.into_iter().map(|(key, value)| (key.into(), value.to_string())).collect();
+        producer.insert("compression.type".into(), compression);
+        producer.extend(of("client.id").text("client.id").map(|id| ("client.id".into(), id)));
+        let offsets_topic = scope.required("offset.storage.topic");
+        Self {
+            servers: servers.split(',').map(str::trim).collect::<Vec<_>>().join(","),
+            group: scope.required("group.id"),
+            exactly_once: scope.choice::<ExactlyOnce>("exactly.once.source.support") == ExactlyOnce::Enabled,
+            offsets_topic: scope.text("offsets.storage.topic").unwrap_or(offsets_topic),
+            offsets_settings: TopicSettings {
+                partitions: count(&scope, "offset.storage.partitions", 1),
+                replication: count(&scope, "offset.storage.replication.factor", -1),
+                // The open segment is never compacted, so a small one keeps the topic short.
+                configs: [("cleanup.policy", "compact"), ("segment.bytes", "33554432")]
+                    .map(|(k, v)| (k.into(), v.into()))
+                    .into(),
+            },
+            topics: topic_creation(&scope),
+            max_record: max_record as usize,
+            transaction_timeout: Duration::from_millis(transaction_timeout as u64),
+            connection: BTreeMap::new(),
+            producer,
+        }
+    }
+}
+
+/// A Java client setting with the key that gave it: the connector's override, the worker's
+/// producer setting, or the worker's own.
+fn client_setting(reader: &Reader, name: &str) -> Option<(String, String)> {
+    let keys = ["producer.override.", "producer.", ""].map(|prefix| format!("{prefix}{name}"));
+    let given = keys.map(|key| reader.raw(&key).map(|value| (key, value.trim().to_string())));
+    given.into_iter().flatten().next()
+}
+
+/// A number of partitions or replicas.
+fn count(scope: &Scope<'_>, key: &str, default: i32) -> i32 {
+    let Some(text) = scope.given(key) else { return default };
+    text.parse().ok().filter(|&count| count == -1 || (1..=100_000).contains(&count)).unwrap_or_else(|| {
+        scope.refuse(key, "must be a positive whole number, or -1 for the broker's default");
+        default
+    })
+}
+
+fn topic_creation(scope: &Scope<'_>) -> TopicCreation {
+    let reader = scope.reader;
+    let group = |name: &str, mut settings: TopicSettings| {
+        let prefix = format!("topic.creation.{name}.");
+        let group = reader.scope(&prefix, &[]);
+        let mut filter = Filter::default();
+        for key in reader.keys_under(&prefix) {
+            let value = group.given(key).unwrap_or_default();
+            let compile = |text: &String| Pattern::exact(text).map_err(|why| group.refuse(key, why)).ok();
+            let patterns = || pattern::split(value).iter().filter_map(compile).collect();
+            match key {
+                "partitions" => settings.partitions = count(&group, key, -1),
+                "replication.factor" => settings.replication = count(&group, key, -1),
+                "include" => filter.include = patterns(),
+                "exclude" => filter.exclude = patterns(),
+                _ => drop(settings.configs.insert(key.into(), value.into())),
+            }
+        }
+        (filter, settings)
+    };
+    let (_, default) = group("default", TopicSettings { partitions: -1, replication: -1, configs: BTreeMap::new() });
+    let names = scope.list("topic.creation.groups");
+    let groups = names.iter().filter(|name| *name != "default").map(|name| group(name, default.clone())).collect();
+    TopicCreation { enabled: scope.flag("topic.creation.enable"), groups, default }
+}

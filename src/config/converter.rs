@@ -1,0 +1,157 @@
+//! How keys, values and headers become bytes.
+
+use secrecy::SecretString;
+
+use super::Purpose;
+use super::reader::{Decl, Reader, Scope, choice, decl, one_of, split_list};
+
+const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
+const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
+const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
+const SIMPLE_HEADER: &str = "org.apache.kafka.connect.storage.SimpleHeaderConverter";
+
+pub(super) const CONVERTERS: &[Decl] = &[
+    decl("key.converter", AVRO, "Confluent's `AvroConverter`, or Kafka's `JsonConverter` or `StringConverter`."),
+    decl("value.converter", AVRO, "The same."),
+    decl("header.converter", SIMPLE_HEADER, "Or Kafka's `JsonConverter` or `StringConverter`."),
+    decl("schema.registry.url", "", "Short for both converters' `schema.registry.url`."),
+];
+
+choice!(SubjectStrategy {
+    Topic = "io.confluent.kafka.serializers.subject.TopicNameStrategy",
+    Record = "io.confluent.kafka.serializers.subject.RecordNameStrategy",
+    TopicRecord = "io.confluent.kafka.serializers.subject.TopicRecordNameStrategy",
+});
+choice!(CredentialSource { Url = "URL", UserInfo = "USER_INFO" });
+choice!(TokenSource { Static = "STATIC_TOKEN" });
+choice!(DecimalFormat { Base64 = "BASE64", Numeric = "NUMERIC" });
+
+pub(super) const AVRO_OPTIONS: &[Decl] = &[
+    decl("schema.registry.url", "", "Required. Several are tried in order."),
+    decl("auto.register.schemas", "true", "If false, each schema must be registered already."),
+    one_of::<SubjectStrategy>("key.subject.name.strategy", "For the key converter."),
+    one_of::<SubjectStrategy>("value.subject.name.strategy", "For the value converter."),
+    decl("ignore.default.for.nullables", "true", "If false, NULL becomes the column's default, as in Debezium."),
+    one_of::<CredentialSource>("basic.auth.credentials.source", "Where the user and password stand."),
+    decl("basic.auth.user.info", "", "`user:password`."),
+    one_of::<TokenSource>("bearer.auth.credentials.source", "Where the token comes from."),
+    decl("bearer.auth.token", "", "Sent as a bearer token."),
+];
+
+pub(super) const JSON_OPTIONS: &[Decl] = &[
+    decl("schemas.enable", "true", "Wraps each value in `schema` and `payload`."),
+    one_of::<DecimalFormat>("decimal.format", "How decimals are written."),
+    decl("replace.null.with.default", "false", "If true, NULL becomes the column's default, as in Debezium."),
+];
+
+#[derive(Clone)]
+pub enum RegistryAuth {
+    None,
+    Basic(String, SecretString),
+    Bearer(SecretString),
+}
+
+#[derive(Clone)]
+pub struct RegistrySettings {
+    /// Without credentials.
+    pub urls: Vec<String>,
+    pub auth: RegistryAuth,
+    pub auto_register: bool,
+}
+
+#[derive(Clone)]
+pub enum Converter {
+    Avro { registry: RegistrySettings, subjects: SubjectStrategy, null_is_default: bool },
+    Json { schemas: bool, numeric_decimals: bool, null_is_default: bool },
+    String,
+    SimpleHeader,
+}
+
+#[derive(Clone)]
+pub struct Converters {
+    pub key: Converter,
+    pub value: Converter,
+    pub header: Converter,
+}
+
+impl Converters {
+    pub(super) fn read(reader: &Reader, purpose: Purpose) -> Self {
+        let scope = reader.scope("", CONVERTERS);
+        let shared_url = scope.text("schema.registry.url");
+        let converter = |side: &str| {
+            let key = format!("{side}.converter");
+            let class = scope.required(&key);
+            let is = |name: &str| class == name || name.rsplit('.').next() == Some(&class);
+            let prefix = format!("{key}.");
+            if is(AVRO) && side != "header" {
+                avro(&reader.scope(&prefix, AVRO_OPTIONS), side, shared_url.clone(), purpose)
+            } else if is(JSON) {
+                let scope = reader.scope(&prefix, JSON_OPTIONS);
+                Converter::Json {
+                    schemas: scope.flag("schemas.enable"),
+                    numeric_decimals: scope.choice::<DecimalFormat>("decimal.format") == DecimalFormat::Numeric,
+                    null_is_default: scope.flag("replace.null.with.default"),
+                }
+            } else if is(SIMPLE_HEADER) && side == "header" {
+                Converter::SimpleHeader
+            } else {
+                if !is(STRING) {
+                    let first = if side == "header" { SIMPLE_HEADER } else { AVRO };
+                    scope.refuse(&key, format!("{class} needs a JVM; use {first}, {JSON} or {STRING}"));
+                }
+                Converter::String
+            }
+        };
+        Self { key: converter("key"), value: converter("value"), header: converter("header") }
+    }
+
+    /// Plain JSON that a person can read.
+    pub fn readable() -> Self {
+        let json = Converter::Json { schemas: false, numeric_decimals: true, null_is_default: false };
+        Self { key: json.clone(), value: json, header: Converter::SimpleHeader }
+    }
+}
+
+fn avro(scope: &Scope<'_>, side: &str, shared_url: Option<String>, purpose: Purpose) -> Converter {
+    let list = scope.text("schema.registry.url").or(shared_url).unwrap_or_default();
+    if list.is_empty() && purpose == Purpose::Publish {
+        scope.reader.refuse(
+            "schema.registry.url",
+            "the Avro converter needs a registry; set this, or choose another key.converter and value.converter",
+        );
+    }
+    scope.choice::<TokenSource>("bearer.auth.credentials.source");
+    let mut user_info = scope.text("basic.auth.user.info");
+    if scope.choice::<CredentialSource>("basic.auth.credentials.source") == CredentialSource::UserInfo
+        && user_info.is_none()
+    {
+        scope.refuse("basic.auth.user.info", "a value is required, as user:password");
+    }
+    let mut urls = Vec::new();
+    for text in split_list(&list, ',') {
+        match reqwest::Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme())) {
+            Some(mut url) => {
+                if !url.username().is_empty() {
+                    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+                    user_info.get_or_insert(percent_encoding::percent_decode_str(&pair).decode_utf8_lossy().into());
+                    let _ = (url.set_username(""), url.set_password(None));
+                }
+                urls.push(url.as_str().trim_end_matches('/').to_string());
+            }
+            None => scope.refuse("schema.registry.url", "must be a URL that starts with http:// or https://"),
+        }
+    }
+    let auth = match (scope.text("bearer.auth.token"), user_info) {
+        (Some(token), _) => RegistryAuth::Bearer(token.into()),
+        (None, Some(pair)) => {
+            let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
+            RegistryAuth::Basic(user.into(), password.into())
+        }
+        (None, None) => RegistryAuth::None,
+    };
+    Converter::Avro {
+        registry: RegistrySettings { urls, auth, auto_register: scope.flag("auto.register.schemas") },
+        subjects: scope.choice(&format!("{side}.subject.name.strategy")),
+        null_is_default: !scope.flag("ignore.default.for.nullables"),
+    }
+}

@@ -1,0 +1,112 @@
+//! Debezium's and Kafka Connect's keys, read into typed settings.
+//!
+//! Each option is declared once, in the table above the code that reads it. The declaration gives
+//! its default, its allowed values and its line in the reference.
+
+mod clients;
+mod converter;
+mod events;
+pub mod file;
+mod leftovers;
+mod pattern;
+mod providers;
+mod reader;
+mod reference;
+mod source;
+pub mod transforms;
+
+pub use clients::{Broker, TopicSettings};
+pub use converter::{Converter, Converters, RegistryAuth, RegistrySettings, SubjectStrategy};
+pub use events::*;
+pub use pattern::Pattern;
+pub use reader::Properties;
+pub use reference::reference;
+pub use source::*;
+
+use crate::error::{Error, Kind, Result};
+use reader::{Decl, Reader, decl};
+
+const OPTIONS: &[Decl] = &[
+    decl("name", "", "Names the offset. Defaults to `topic.prefix`."),
+    decl("connector.class", "", "If given, Debezium's PostgreSQL connector."),
+    decl("errors.max.retries", "-1", "Transient failures in a row before the connector stops; -1 for no limit."),
+    decl("retriable.restart.connector.wait.ms", "10000", "The longest pause between those attempts."),
+    decl(
+        "task.shutdown.graceful.timeout.ms",
+        "10000",
+        "How long a stop waits for the source transaction and the last commit.",
+    ),
+    decl("max.queue.size.in.bytes", "0", "Encoded records waiting for the producer; 0 means 4 MiB."),
+];
+
+/// How much of the configuration a command needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Publish,
+    /// Nothing goes to Kafka or the registry, so their addresses may be missing.
+    Local,
+}
+
+pub struct Config {
+    pub name: String,
+    /// `name` was not given.
+    pub name_is_prefix: bool,
+    pub max_retries: Option<u64>,
+    pub retry_wait: std::time::Duration,
+    pub stop_timeout: std::time::Duration,
+    pub queue_bytes: u32,
+    pub database: Database,
+    pub capture: Capture,
+    pub snapshot: Snapshot,
+    pub signals: Signals,
+    pub events: Events,
+    pub converters: Converters,
+    pub transforms: Vec<transforms::Step>,
+    pub broker: Broker,
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// Fails with every problem at once.
+    pub fn parse(properties: &Properties, purpose: Purpose) -> Result<Self> {
+        let reader = Reader::new(providers::resolve(properties)?);
+        let scope = reader.scope("", OPTIONS);
+        if scope
+            .text("connector.class")
+            .is_some_and(|class| !class.ends_with("PostgresConnector") && !class.ends_with("Postgres"))
+        {
+            scope.refuse("connector.class", "pgwake replaces only io.debezium.connector.postgresql.PostgresConnector");
+        }
+        let events = Events::read(&reader);
+        let broker = Broker::read(&reader, purpose);
+        let name = scope.text("name");
+        let mut config = Self {
+            name_is_prefix: name.is_none(),
+            name: name.unwrap_or_else(|| events.prefix.clone()),
+            max_retries: scope.number("errors.max.retries", -1..=i64::MAX).try_into().ok(),
+            retry_wait: scope.millis("retriable.restart.connector.wait.ms"),
+            stop_timeout: scope.millis("task.shutdown.graceful.timeout.ms"),
+            queue_bytes: match scope.number("max.queue.size.in.bytes", 0..=i64::MAX) {
+                0 => 4 << 20,
+                bytes => bytes.min(1 << 30) as u32,
+            },
+            database: Database::read(&reader),
+            capture: Capture::read(&reader),
+            snapshot: Snapshot::read(&reader),
+            signals: Signals::read(&reader),
+            converters: Converters::read(&reader, purpose),
+            transforms: transforms::read(&reader),
+            events,
+            broker,
+            warnings: Vec::new(),
+        };
+        leftovers::judge(&reader);
+        let (problems, warnings) = reader.finish();
+        Error::all(Kind::Config, &problems)?;
+        config.warnings = warnings;
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,163 @@
+//! Java's regular expressions and replacement strings.
+
+use fancy_regex::Regex;
+
+/// Matches a whole name.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    source: String,
+    regex: Regex,
+}
+
+impl Pattern {
+    pub fn exact(source: &str) -> Result<Self, String> {
+        Self::compile(source, "")
+    }
+
+    pub fn caseless(source: &str) -> Result<Self, String> {
+        Self::compile(source, "i")
+    }
+
+    fn compile(source: &str, flags: &str) -> Result<Self, String> {
+        let (mut translated, mut rest) = (String::new(), source);
+        while let Some((plain, quoted)) = rest.split_once(r"\Q") {
+            let (quoted, after) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
+            translated = translated + plain + &fancy_regex::escape(quoted);
+            rest = after;
+        }
+        translated += rest;
+        // Alone first: a stray parenthesis could pair with those of the wrapper.
+        Regex::new(&translated)
+            .and_then(|_| Regex::new(&format!(r"\A(?{flags}:{translated})\z")))
+            .map(|regex| Self { source: source.into(), regex })
+            .map_err(|error| format!("{source:?} is not a regular expression: {error}"))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.regex.is_match(name).unwrap_or(false)
+    }
+}
+
+/// Splits a list of patterns at the commas that are not part of one.
+pub fn split(list: &str) -> Vec<String> {
+    let (mut items, mut item, mut depth) = (Vec::new(), String::new(), 0_u32);
+    let mut chars = list.chars();
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => match chars.next() {
+                Some(',') => item.push(','),
+                next => item.extend([c].into_iter().chain(next)),
+            },
+            ',' if depth == 0 => items.push(std::mem::take(&mut item)),
+            _ => {
+                match c {
+                    '(' | '[' | '{' => depth += 1,
+                    ')' | ']' | '}' => depth = depth.saturating_sub(1),
+                    _ => {}
+                }
+                item.push(c);
+            }
+        }
+    }
+    items.iter().chain([&item]).map(|item| item.trim().to_string()).filter(|item| !item.is_empty()).collect()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub include: Vec<Pattern>,
+    pub exclude: Vec<Pattern>,
+}
+
+impl Filter {
+    pub fn admits(&self, name: &str) -> bool {
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
+        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+    }
+
+    /// The same for filters that are written alike.
+    pub fn spelling(&self) -> String {
+        format!("{:?}", [&self.include, &self.exclude].map(|side| side.iter().map(Pattern::source).collect::<Vec<_>>()))
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(char),
+    Group(usize),
+}
+
+/// A pattern with a replacement in the syntax of `Matcher.replaceFirst`.
+#[derive(Clone, Debug)]
+pub struct Rewrite {
+    pattern: Pattern,
+    pieces: Vec<Piece>,
+}
+
+impl Rewrite {
+    pub fn new(pattern: Pattern, replacement: &str) -> Result<Self, String> {
+        let groups = pattern.regex.captures_len();
+        let (mut pieces, mut chars) = (Vec::new(), replacement.chars().peekable());
+        while let Some(c) = chars.next() {
+            pieces.push(match c {
+                '\\' => Piece::Text(chars.next().ok_or("it ends in a backslash")?),
+                '$' if chars.next_if_eq(&'{').is_some() => {
+                    let name: String = chars.by_ref().take_while(|&c| c != '}').collect();
+                    let group = pattern.regex.capture_names().position(|known| known == Some(&name));
+                    Piece::Group(group.ok_or(format!("the pattern has no group named {name:?}"))?)
+                }
+                '$' => {
+                    let digit = |c: Option<&char>| c.and_then(|c| c.to_digit(10)).map(|digit| digit as usize);
+                    let mut group = digit(chars.next().as_ref())
+                        .filter(|&group| group < groups)
+                        .ok_or("a $ must be followed by the number of a group of the pattern")?;
+                    // Java takes further digits only while they still name a group.
+                    while let Some(longer) = digit(chars.peek()).map(|d| group * 10 + d).filter(|&g| g < groups) {
+                        group = longer;
+                        chars.next();
+                    }
+                    Piece::Group(group)
+                }
+                _ => Piece::Text(c),
+            });
+        }
+        Ok(Self { pattern, pieces })
+    }
+
+    /// The replacement, if the pattern matches the whole of `text`.
+    pub fn apply(&self, text: &str) -> Option<String> {
+        let captures = self.pattern.regex.captures(text).ok()??;
+        let mut out = String::new();
+        for piece in &self.pieces {
+            match piece {
+                Piece::Text(c) => out.push(*c),
+                Piece::Group(group) => out += captures.get(*group).map_or("", |found| found.as_str()),
+            }
+        }
+        Some(out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_whole_names_in_javas_syntax() {
+        assert!(Pattern::caseless(r"a|\Qb.c\E").unwrap().matches("B.C"));
+        assert!(!Pattern::caseless(r"a|\Qb.c\E").unwrap().matches("bxc"));
+        assert!(!Pattern::exact("a|b").unwrap().matches("ab"));
+        assert!(Pattern::exact("a)(b").is_err());
+        assert_eq!(split(" a{1,2} ,(b|c),\n d\\,e,"), ["a{1,2}", "(b|c)", "d,e"]);
+    }
+
+    #[test]
+    fn a_group_number_ends_where_the_groups_do() {
+        let rewrite = |replacement| Rewrite::new(Pattern::exact(r"(\w+)\.(?<rest>.*)").unwrap(), replacement);
+        assert_eq!(rewrite(r"$1_x$10\$${rest}").unwrap().apply("a.b").unwrap(), "a_xa0$b");
+        assert!(rewrite("$3").is_err() && rewrite("${other}").is_err());
+    }
+}

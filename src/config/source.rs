@@ -1,0 +1,312 @@
+//! Where changes come from: the server, the slot and publication, snapshots and signals.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use super::pattern::{self, Filter, Pattern};
+use super::reader::{Decl, Reader, choice, decl, one_of, split_list};
+use crate::model::TableName;
+
+choice!(SslMode { Prefer = "prefer", Disable = "disable", Allow = "allow", Require = "require", VerifyCa = "verify-ca", VerifyFull = "verify-full" });
+
+pub(super) const DATABASE: &[Decl] = &[
+    decl(
+        "database.hostname",
+        "",
+        "Required. Of several hosts, separated by commas and each with an optional port, the primary is used.",
+    ),
+    decl("database.port", "5432", "The port of a host that names none."),
+    decl("database.user", "", "Required."),
+    decl("database.password", "", "For SCRAM, md5 or password authentication."),
+    decl("database.dbname", "", "Required."),
+    one_of::<SslMode>("database.sslmode", "As in libpq."),
+    decl("database.sslrootcert", "", "A PEM file of trusted authorities; without it, the system's."),
+    decl("database.sslcert", "", "The client's certificate, in PEM."),
+    decl("database.sslkey", "", "Its key in PEM or DER, or both in a PKCS#12 file."),
+    decl("database.sslpassword", "", "The key's password."),
+    decl("database.tcpKeepAlive", "true", "Probes idle connections."),
+    decl(
+        "database.initial.statements",
+        "",
+        "SQL for each new connection but the stream's, separated by `;` (`;;` for one inside a statement).",
+    ),
+];
+
+#[derive(Clone)]
+pub struct Database {
+    pub hosts: Vec<(String, u16)>,
+    pub user: String,
+    pub password: Option<SecretString>,
+    pub name: String,
+    pub ssl_mode: SslMode,
+    pub ssl_root_cert: Option<String>,
+    pub ssl_cert: Option<String>,
+    pub ssl_key: Option<String>,
+    pub ssl_password: Option<SecretString>,
+    pub keepalive: bool,
+    pub initial_statements: Vec<String>,
+}
+
+impl Database {
+    pub(super) fn read(reader: &Reader) -> Self {
+        let scope = reader.scope("", DATABASE);
+        let port = scope.number("database.port", 1..=65535) as u16;
+        let host = |entry: String| {
+            let named = entry.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
+            let (host, port) = named.map_or((&*entry, Some(port)), |(host, port)| (host, port.parse().ok()));
+            if port.is_none() || host.contains(['/', '@']) {
+                scope.refuse("database.hostname", "must be host names or addresses, each with an optional :port");
+            }
+            (host.trim_matches(['[', ']']).to_string(), port.unwrap_or_default())
+        };
+        let secret = |key| reader.raw(key).filter(|text| !text.is_empty()).map(SecretString::from);
+        let statements = scope.literal("database.initial.statements").replace(";;", "\0");
+        Self {
+            hosts: split_list(&scope.required("database.hostname"), ',').into_iter().map(host).collect(),
+            user: scope.required("database.user"),
+            password: secret("database.password"),
+            name: scope.required("database.dbname"),
+            ssl_mode: scope.choice("database.sslmode"),
+            ssl_root_cert: scope.text("database.sslrootcert"),
+            ssl_cert: scope.text("database.sslcert"),
+            ssl_key: scope.text("database.sslkey"),
+            ssl_password: secret("database.sslpassword"),
+            keepalive: scope.flag("database.tcpKeepAlive"),
+            initial_statements: split_list(&statements, ';').iter().map(|sql| sql.replace('\0', ";")).collect(),
+        }
+    }
+}
+
+choice!(PublicationMode { AllTables = "all_tables", Filtered = "filtered", NoTables = "no_tables", Disabled = "disabled" });
+
+pub(super) const CAPTURE: &[Decl] = &[
+    decl("plugin.name", "", "pgwake always uses `pgoutput`, and warns if this says otherwise."),
+    decl("slot.name", "debezium", "Created if it is missing and there is no offset."),
+    decl("slot.failover", "false", "On PostgreSQL 17 and later, creates a slot that standbys keep in step."),
+    decl(
+        "slot.drop.on.stop",
+        "false",
+        "Drops the slot after a clean stop. Changes until the next start are not captured, and tables are marked as diverged.",
+    ),
+    decl("slot.max.retries", "6", "With `slot.retry.delay.ms`, how long to wait for a slot that is in use."),
+    decl("slot.retry.delay.ms", "10000", "See `slot.max.retries`."),
+    decl("status.update.interval.ms", "10000", "The longest time between reports to the server."),
+    decl("publication.name", "dbz_publication", "Reused if it exists."),
+    one_of::<PublicationMode>(
+        "publication.autocreate.mode",
+        "What a missing publication is created with. `filtered` also adds captured tables later.",
+    ),
+    decl("publish.via.partition.root", "false", "A new publication names partitioned tables, not their partitions."),
+    decl(
+        "replica.identity.autoset.values",
+        "",
+        "`TABLE_PATTERN:IDENTITY,..`, with `DEFAULT`, `FULL`, `NOTHING` or `INDEX name`. Set at start.",
+    ),
+    decl("schema.include.list", "", "Patterns of the schemas to capture."),
+    decl("schema.exclude.list", "", "Patterns of the schemas to leave out."),
+    decl("table.include.list", "", "Patterns of `schema.table` to capture."),
+    decl("table.exclude.list", "", "Patterns of `schema.table` to leave out."),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum IdentitySetting {
+    Default,
+    Full,
+    Nothing,
+    Index(String),
+}
+
+pub struct Capture {
+    pub slot: String,
+    pub slot_failover: bool,
+    pub drop_slot_on_stop: bool,
+    pub slot_patience: Duration,
+    pub status_interval: Duration,
+    pub publication: String,
+    pub publication_mode: PublicationMode,
+    pub via_root: bool,
+    pub identities: Vec<(Pattern, IdentitySetting)>,
+    schemas: Filter,
+    tables: Filter,
+    /// Captured whatever the filters say, because signals arrive through its changes.
+    pub signal_table: Option<String>,
+}
+
+impl Capture {
+    pub(super) fn read(reader: &Reader) -> Self {
+        let scope = reader.scope("", CAPTURE);
+        if scope.text("plugin.name").is_none_or(|plugin| !plugin.eq_ignore_ascii_case("pgoutput")) {
+            scope.warn("plugin.name", "pgwake uses pgoutput; set it so to silence this");
+        }
+        let slot = scope.required("slot.name");
+        if slot.len() > 63 || !slot.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_') {
+            scope.refuse("slot.name", "may hold only lower-case letters, digits and underscores, 63 at most");
+        }
+        let publication = scope.required("publication.name");
+        if publication.len() > 63 {
+            scope.refuse("publication.name", "is longer than PostgreSQL's 63 bytes");
+        }
+        let key = "replica.identity.autoset.values";
+        let identity = |(pattern, text): (Pattern, String)| {
+            let words: Vec<_> = text.split_whitespace().collect();
+            let setting = match (words[0].to_uppercase().as_str(), &words[1..]) {
+                ("DEFAULT", []) => IdentitySetting::Default,
+                ("FULL", []) => IdentitySetting::Full,
+                ("NOTHING", []) => IdentitySetting::Nothing,
+                ("INDEX", [name]) => IdentitySetting::Index((*name).into()),
+                _ => {
+                    scope.refuse(key, format!("{text:?} is not DEFAULT, FULL, NOTHING or INDEX name"));
+                    return None;
+                }
+            };
+            Some((pattern, setting))
+        };
+        let identities = scope.per_table(key, &pattern::split(&scope.literal(key)), "schema.table:IDENTITY");
+        let retries = scope.number("slot.max.retries", 0..=i64::from(i32::MAX)) as u32;
+        Self {
+            slot,
+            slot_failover: scope.flag("slot.failover"),
+            drop_slot_on_stop: scope.flag("slot.drop.on.stop"),
+            slot_patience: scope.millis("slot.retry.delay.ms").saturating_mul(retries),
+            status_interval: scope.millis("status.update.interval.ms"),
+            publication,
+            publication_mode: scope.choice("publication.autocreate.mode"),
+            via_root: scope.flag("publish.via.partition.root"),
+            identities: identities.into_iter().filter_map(identity).collect(),
+            schemas: scope.filter("schema"),
+            tables: scope.filter("table"),
+            signal_table: reader.scope("", SIGNALS).text("signal.data.collection"),
+        }
+    }
+
+    pub fn admits(&self, name: &TableName) -> bool {
+        // PostGIS's table of coordinate systems is not the application's data.
+        let builtin = name.table == "spatial_ref_sys" && self.tables.include.is_empty();
+        self.is_signal_table(name)
+            || !builtin && self.schemas.admits(&name.schema) && self.tables.admits(&name.to_string())
+    }
+
+    /// Whether `table.include.list` asks for it. For a partitioned table that includes its partitions.
+    pub fn names(&self, name: &TableName) -> bool {
+        !self.tables.include.is_empty() && self.admits(name)
+    }
+
+    pub fn is_signal_table(&self, name: &TableName) -> bool {
+        self.signal_table.as_ref().is_some_and(|table| table.replace('"', "").eq_ignore_ascii_case(&name.to_string()))
+    }
+
+    pub fn filter_digest(&self) -> u32 {
+        let spelling = [self.schemas.spelling(), self.tables.spelling(), self.publication.clone()];
+        crate::model::digest(spelling.concat().bytes())
+    }
+}
+
+choice!(SnapshotMode { Initial = "initial", InitialOnly = "initial_only", NoData = "no_data" | "never", Always = "always", WhenNeeded = "when_needed" });
+
+pub(super) const SNAPSHOT: &[Decl] = &[
+    one_of::<SnapshotMode>("snapshot.mode", "When tables are read."),
+    decl(
+        "scan.incremental.snapshot.enabled",
+        "false",
+        "Reads chunks beside the live stream, with no long transaction.",
+    ),
+    decl("scan.incremental.snapshot.chunk.size", "8096", "Rows that a chunk aims for."),
+    decl("incremental.snapshot.chunk.size", "", "The same, if the key above is not given."),
+    decl("snapshot.max.threads", "1", "Connections that read a table's chunks at once."),
+    decl("snapshot.max.rows.per.second", "0", "Spares the server; 0 for no limit."),
+    decl(
+        "snapshot.lock.timeout.ms",
+        "10000",
+        "How long a read waits for its ACCESS SHARE lock before it tries again later.",
+    ),
+    decl(
+        "snapshot.include.collection.list",
+        "",
+        "Patterns of the captured tables to read; the others are only streamed.",
+    ),
+    decl(
+        "snapshot.select.statement.overrides",
+        "",
+        "Tables whose rows come from the query in `snapshot.select.statement.overrides.SCHEMA.TABLE`.",
+    ),
+];
+
+pub struct Snapshot {
+    pub mode: SnapshotMode,
+    pub incremental: bool,
+    pub chunk_rows: u64,
+    pub threads: usize,
+    pub rows_per_second: Option<u64>,
+    pub lock_timeout: Duration,
+    pub tables: Filter,
+    /// Queries by `schema.table`.
+    pub overrides: BTreeMap<String, String>,
+}
+
+impl Snapshot {
+    pub(super) fn read(reader: &Reader) -> Self {
+        let scope = reader.scope("", SNAPSHOT);
+        let chunk_key =
+            match [scope.given("scan.incremental.snapshot.chunk.size"), scope.given("incremental.snapshot.chunk.size")]
+            {
+                [None, Some(_)] => "incremental.snapshot.chunk.size",
+                _ => "scan.incremental.snapshot.chunk.size",
+            };
+        let statement = |table: String| {
+            let key = format!("snapshot.select.statement.overrides.{table}");
+            let query = scope.given(&key).unwrap_or_default().trim_end_matches([';', ' ']);
+            if query.is_empty() {
+                scope.refuse(&key, "a SELECT statement is required, since the table is listed");
+            }
+            (table.replace('"', ""), query.into())
+        };
+        Self {
+            mode: scope.choice("snapshot.mode"),
+            incremental: scope.flag("scan.incremental.snapshot.enabled"),
+            chunk_rows: scope.number(chunk_key, 1..=i64::from(i32::MAX)) as u64,
+            threads: scope.number("snapshot.max.threads", 1..=64) as usize,
+            rows_per_second: Some(scope.number("snapshot.max.rows.per.second", 0..=i64::MAX) as u64)
+                .filter(|&rate| rate > 0),
+            lock_timeout: scope.millis("snapshot.lock.timeout.ms"),
+            tables: Filter { include: scope.patterns("snapshot.include.collection.list"), exclude: Vec::new() },
+            overrides: scope.list("snapshot.select.statement.overrides").into_iter().map(statement).collect(),
+        }
+    }
+}
+
+pub(super) const SIGNALS: &[Decl] = &[
+    decl("signal.enabled.channels", "source", "`source` for the signal table, `kafka` for the signal topic."),
+    decl("signal.data.collection", "", "The signal table, as `schema.table`, with the columns id, type and data."),
+    decl("signal.kafka.topic", "", "The signal topic. Defaults to `TOPIC_PREFIX-signal`."),
+    decl("signal.kafka.bootstrap.servers", "", "Its brokers, if not those of `bootstrap.servers`."),
+];
+
+pub struct Signals {
+    pub from_table: bool,
+    pub from_kafka: bool,
+    pub topic: Option<String>,
+    pub bootstrap_servers: Option<String>,
+}
+
+impl Signals {
+    pub(super) fn read(reader: &Reader) -> Self {
+        let scope = reader.scope("", SIGNALS);
+        let channels = scope.list("signal.enabled.channels");
+        for other in channels.iter().filter(|channel| !["source", "kafka"].contains(&channel.as_str())) {
+            scope.warn("signal.enabled.channels", format!("the channel {other:?} has no effect here"));
+        }
+        let enabled = |name| channels.iter().any(|channel| channel == name);
+        let from_kafka = enabled("kafka");
+        if !from_kafka && scope.text("signal.kafka.topic").is_some() {
+            scope.warn("signal.kafka.topic", "has no effect until signal.enabled.channels lists kafka");
+        }
+        Self {
+            from_table: enabled("source"),
+            from_kafka,
+            topic: scope.text("signal.kafka.topic"),
+            bootstrap_servers: scope.text("signal.kafka.bootstrap.servers"),
+        }
+    }
+}

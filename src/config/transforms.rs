@@ -1,0 +1,477 @@
+//! The chain of single message transforms, and their predicates.
+
+use super::Adjustment;
+use super::pattern::{Pattern, Rewrite};
+use super::reader::{Decl, Reader, Scope, choice, decl, one_of};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Key,
+    Value,
+}
+
+pub struct Step {
+    /// `transforms.ALIAS`, for messages.
+    pub key: String,
+    pub transform: Transform,
+    /// The transform applies where the predicate's answer equals the flag.
+    pub condition: Option<(Predicate, bool)>,
+    pub null_is_default: bool,
+}
+
+pub enum Predicate {
+    TopicMatches(Pattern),
+    HasHeader(String),
+    IsTombstone,
+}
+
+pub enum Transform {
+    Unwrap(Unwrap),
+    Outbox(Box<Outbox>),
+    LogicalTable(LogicalTable),
+    Regex(Rewrite),
+    Filter,
+    ValueToKey(Vec<String>),
+    Fields(Side, FieldEdit),
+}
+
+pub enum FieldEdit {
+    Replace { include: Vec<String>, exclude: Vec<String>, renames: Vec<(String, String)> },
+    Mask { fields: Vec<String>, replacement: Option<String> },
+    Extract(Vec<String>),
+    Insert(Vec<Insertion>),
+    SetMetadata { name: Option<String>, version: Option<i32> },
+}
+
+pub struct Insertion {
+    pub field: String,
+    pub optional: bool,
+    pub value: Inserted,
+}
+
+pub enum Inserted {
+    Topic,
+    Partition,
+    Timestamp,
+    Static(String),
+}
+
+choice!(DeleteMode {
+    Tombstone = "tombstone",
+    Drop = "drop",
+    Rewrite = "rewrite",
+    RewriteWithTombstone = "rewrite-with-tombstone",
+    DeleteToTombstone = "delete-to-tombstone",
+});
+choice!(OldDeleteMode { Drop = "drop", Rewrite = "rewrite", None = "none" });
+choice!(OnUpdate { Warn = "warn", Error = "error", Fatal = "fatal" });
+choice!(JsonNulls { Ignore = "ignore", OptionalBytes = "optional_bytes" });
+choice!(Destination { Header = "header", Envelope = "envelope", Partition = "partition" });
+choice!(Syntax { V1 = "V1", V2 = "V2" });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDelete {
+    Drop,
+    Tombstone,
+    Rewrite,
+}
+
+/// A field of the envelope to copy: `[PARENT.]FIELD[:NAME]`.
+pub struct Added {
+    pub parent: Option<String>,
+    pub field: String,
+    pub name: String,
+}
+
+pub struct Unwrap {
+    pub on_delete: OnDelete,
+    pub keep_tombstones: bool,
+    pub fields: Vec<Added>,
+    pub headers: Vec<Added>,
+    pub route_by: Option<String>,
+}
+
+pub struct Outbox {
+    pub id: String,
+    pub key: String,
+    pub payload: String,
+    pub timestamp: Option<String>,
+    pub schema_version: Option<String>,
+    pub route_by: String,
+    pub topic: Rewrite,
+    pub expand_json: bool,
+    pub json_nulls: JsonNulls,
+    pub tombstone_on_empty: bool,
+    /// Column, where it goes, and its name there.
+    pub additional: Vec<(String, Destination, String)>,
+    pub additional_must_exist: bool,
+    pub on_update: OnUpdate,
+}
+
+pub struct LogicalTable {
+    pub topic: Rewrite,
+    pub key_field: Option<String>,
+    pub key_rewrite: Option<Rewrite>,
+    pub names: Adjustment,
+}
+
+pub(super) const CHAIN: &[Decl] = &[
+    decl(
+        "transforms",
+        "",
+        "Aliases, in order. Each has `transforms.ALIAS.type`, and may have `.predicate`, `.negate` and `.replace.null.with.default` (false here unless given).",
+    ),
+    decl(
+        "predicates",
+        "",
+        "Aliases. `predicates.ALIAS.type` is Kafka's `TopicNameMatches` (`.pattern`), `HasHeaderKey` (`.name`) or `RecordIsTombstone`.",
+    ),
+];
+
+const STEP: &[Decl] = &[
+    decl("type", "", ""),
+    decl("predicate", "", ""),
+    decl("negate", "false", ""),
+    decl("replace.null.with.default", "false", ""),
+];
+const PREDICATE: &[Decl] = &[decl("type", "", ""), decl("pattern", "", ""), decl("name", "", "")];
+
+pub(super) struct Class {
+    pub name: &'static str,
+    /// Whether the name takes `$Key` or `$Value`.
+    pub sided: bool,
+    pub options: &'static [Decl],
+    read: fn(&Scope<'_>, Side) -> Option<Transform>,
+}
+
+pub(super) const CLASSES: &[Class] = &[
+    Class {
+        name: "io.debezium.transforms.ExtractNewRecordState",
+        sided: false,
+        options: &[
+            one_of::<DeleteMode>("delete.tombstone.handling.mode", "What becomes of a delete and its tombstone."),
+            one_of::<OldDeleteMode>(
+                "delete.handling.mode",
+                "The older option for deletes, if the one above is not given.",
+            ),
+            decl("drop.tombstones", "true", "The older option for tombstones, likewise."),
+            decl("add.fields", "", "`[source.|transaction.]FIELD[:NAME],..` to add to the value."),
+            decl("add.fields.prefix", "__", "Starts their names."),
+            decl("add.headers", "", "The same, as headers."),
+            decl("add.headers.prefix", "__", "Starts their names."),
+            decl("route.by.field", "", "A column whose value is the topic."),
+        ],
+        read: unwrap,
+    },
+    Class {
+        name: "io.debezium.transforms.outbox.EventRouter",
+        sided: false,
+        options: &[
+            decl("table.field.event.id", "id", "Goes to the header `id`."),
+            decl("table.field.event.key", "aggregateid", "Becomes the key."),
+            decl("table.field.event.payload", "payload", "Becomes the value."),
+            decl("table.field.event.timestamp", "", "Becomes the record's timestamp."),
+            decl("table.field.event.schema.version", "", "Becomes the version of the value's schema."),
+            decl("table.expand.json.payload", "false", "Parses the payload, and derives a schema from it."),
+            one_of::<JsonNulls>("table.json.payload.null.behavior", "For null in an expanded payload."),
+            decl("table.fields.additional.placement", "", "`COLUMN:header|envelope|partition[:NAME],..`."),
+            decl("table.fields.additional.error.on.missing", "true", "Stops if such a column is missing."),
+            one_of::<OnUpdate>(
+                "table.op.invalid.behavior",
+                "An update is dropped with a log line, or with `fatal` stops the connector.",
+            ),
+            decl("route.by.field", "aggregatetype", "The column that picks the topic."),
+            decl("route.topic.regex", "(?<routedByValue>.*)", "Matched against that column."),
+            decl("route.topic.replacement", "outbox.event.${routedByValue}", "The topic."),
+            decl("route.tombstone.on.empty.payload", "false", "An empty payload gives a null value."),
+        ],
+        read: outbox,
+    },
+    Class {
+        name: "io.debezium.transforms.ByLogicalTableRouter",
+        sided: false,
+        options: &[
+            decl("topic.regex", "", "Required."),
+            decl("topic.replacement", "", "Required."),
+            decl("key.enforce.uniqueness", "true", "Adds the original topic to the key."),
+            decl("key.field.name", "__dbz__physicalTableIdentifier", "That field's name."),
+            decl("key.field.regex", "", "With `key.field.replacement`, derives its value from the original topic."),
+            decl("key.field.replacement", "", "See `key.field.regex`."),
+            one_of::<Adjustment>("schema.name.adjustment.mode", "Repairs the new schema names for Avro."),
+        ],
+        read: logical_table,
+    },
+    Class {
+        name: "org.apache.kafka.connect.transforms.RegexRouter",
+        sided: false,
+        options: &[decl("regex", "", "Required."), decl("replacement", "", "Required.")],
+        read: |scope, _| rewrite(scope, "regex", "replacement").map(Transform::Regex),
+    },
+    Class {
+        name: "org.apache.kafka.connect.transforms.Filter",
+        sided: false,
+        options: &[],
+        read: |_, _| Some(Transform::Filter),
+    },
+    Class {
+        name: "org.apache.kafka.connect.transforms.ValueToKey",
+        sided: false,
+        options: &[decl("fields", "", "Required. The fields of the value that form the key.")],
+        read: |scope, _| Some(Transform::ValueToKey(required_list(scope, "fields"))),
+    },
+    Class {
+        name: "org.apache.kafka.connect.transforms.ReplaceField",
+        sided: true,
+        options: &[
+            decl("include", "", "The only fields to keep."),
+            decl("exclude", "", "Fields to drop."),
+            decl("whitelist", "", "The older name of `include`."),
+            decl("blacklist", "", "The older name of `exclude`."),
+            decl("renames", "", "`OLD:NEW,..`."),
+        ],
+        read: replace_field,
+    },
+    Class {
+        name: "org.apache.kafka.connect.transforms.MaskField",
+        sided: true,
+        options: &[
+            decl("fields", "", "Required."),
+            decl("replacement", "", "For strings and numbers; without it, the type's zero value."),
+        ],
+        read: |scope, side| {
+            let (fields, replacement) = (required_list(scope, "fields"), scope.text("replacement"));
+            Some(Transform::Fields(side, FieldEdit::Mask { fields, replacement }))
+        },
+    },
+    Class {
+        name: "org.apache.kafka.connect.transforms.ExtractField",
+        sided: true,
+        options: &[
+            decl("field", "", "Required."),
+            one_of::<Syntax>("field.syntax.version", "With `V2`, dots lead into nested fields and backticks quote."),
+        ],
+        read: extract_field,
+    },
+    Class {
+        name: "org.apache.kafka.connect.transforms.InsertField",
+        sided: true,
+        options: &[
+            decl("topic.field", "", "A field for the topic. Here and below, a closing `!` makes the field required."),
+            decl("partition.field", "", "A field for the partition, if one is set."),
+            decl("timestamp.field", "", "A field for the record's timestamp, if one is set."),
+            decl("static.field", "", "A field for `static.value`."),
+            decl("static.value", "", "See `static.field`."),
+        ],
+        read: insert_field,
+    },
+    Class {
+        name: "org.apache.kafka.connect.transforms.SetSchemaMetadata",
+        sided: true,
+        options: &[decl("schema.name", "", "The new name."), decl("schema.version", "", "The new version.")],
+        read: |scope, side| {
+            let name = scope.text("schema.name");
+            let version =
+                scope.text("schema.version").map(|_| scope.number("schema.version", 0..=i32::MAX.into()) as i32);
+            if name.is_none() && version.is_none() {
+                scope.refuse("schema.name", "this or schema.version is required");
+            }
+            Some(Transform::Fields(side, FieldEdit::SetMetadata { name, version }))
+        },
+    },
+];
+
+pub(super) fn read(reader: &Reader) -> Vec<Step> {
+    let chain = reader.scope("", CHAIN);
+    let predicates = chain.list("predicates");
+    let step = |alias: String| {
+        let key = format!("transforms.{alias}");
+        let prefix = format!("{key}.");
+        let scope = reader.scope(&prefix, STEP);
+        let name = scope.required("type");
+        let Some((class, side)) = find_class(&name) else {
+            if !name.is_empty() {
+                scope.refuse("type", format!("{name} is not built in, and a transform is never skipped; remove it from transforms, or apply it downstream"));
+            }
+            return None;
+        };
+        let condition = scope.text("predicate").and_then(|alias| {
+            if !predicates.contains(&alias) {
+                scope.refuse("predicate", format!("{alias:?} is not listed in predicates"));
+                return None;
+            }
+            Some((predicate(&reader.scope(&format!("predicates.{alias}."), PREDICATE))?, !scope.flag("negate")))
+        });
+        let transform = (class.read)(&reader.scope(&prefix, class.options), side)?;
+        Some(Step { key, transform, condition, null_is_default: scope.flag("replace.null.with.default") })
+    };
+    chain.list("transforms").into_iter().filter_map(step).collect()
+}
+
+fn find_class(name: &str) -> Option<(&'static Class, Side)> {
+    let (name, side) = match name.split_once('$') {
+        Some((name, "Key")) => (name, Some(Side::Key)),
+        Some((name, "Value")) => (name, Some(Side::Value)),
+        _ => (name, None),
+    };
+    let name =
+        name.replace("io.debezium.transforms.ToLogicalTopicRouter", "io.debezium.transforms.ByLogicalTableRouter");
+    let class = CLASSES.iter().find(|class| class.name == name && class.sided == side.is_some())?;
+    Some((class, side.unwrap_or(Side::Value)))
+}
+
+fn predicate(scope: &Scope<'_>) -> Option<Predicate> {
+    let class = scope.required("type");
+    match class.strip_prefix("org.apache.kafka.connect.transforms.predicates.") {
+        Some("TopicNameMatches") => pattern(scope, "pattern").map(Predicate::TopicMatches),
+        Some("HasHeaderKey") => Some(Predicate::HasHeader(scope.required("name"))),
+        Some("RecordIsTombstone") => Some(Predicate::IsTombstone),
+        _ => {
+            scope.refuse(
+                "type",
+                format!("{class} is not built in; use Kafka's TopicNameMatches, HasHeaderKey or RecordIsTombstone"),
+            );
+            None
+        }
+    }
+}
+
+fn pattern(scope: &Scope<'_>, key: &str) -> Option<Pattern> {
+    Pattern::exact(&scope.required(key)).map_err(|why| scope.refuse(key, why)).ok()
+}
+
+fn rewrite(scope: &Scope<'_>, regex: &str, replacement: &str) -> Option<Rewrite> {
+    let text = scope.required(replacement);
+    Rewrite::new(pattern(scope, regex)?, &text).map_err(|why| scope.refuse(replacement, why)).ok()
+}
+
+fn required_list(scope: &Scope<'_>, key: &str) -> Vec<String> {
+    scope.required(key);
+    scope.list(key)
+}
+
+fn unwrap(scope: &Scope<'_>, _: Side) -> Option<Transform> {
+    let given = ["delete.tombstone.handling.mode", "delete.handling.mode", "drop.tombstones"]
+        .map(|key| scope.given(key).is_some());
+    let (on_delete, keep_tombstones) = if !given[0] && (given[1] || given[2]) {
+        let on_delete = match scope.choice("delete.handling.mode") {
+            OldDeleteMode::Drop => OnDelete::Drop,
+            OldDeleteMode::Rewrite => OnDelete::Rewrite,
+            OldDeleteMode::None => OnDelete::Tombstone,
+        };
+        (on_delete, !scope.flag("drop.tombstones"))
+    } else {
+        match scope.choice("delete.tombstone.handling.mode") {
+            DeleteMode::Tombstone | DeleteMode::DeleteToTombstone => (OnDelete::Tombstone, false),
+            DeleteMode::Drop => (OnDelete::Drop, false),
+            DeleteMode::Rewrite => (OnDelete::Rewrite, false),
+            DeleteMode::RewriteWithTombstone => (OnDelete::Rewrite, true),
+        }
+    };
+    let added = |key: &str| {
+        let prefix = scope.literal(&format!("{key}.prefix"));
+        let entry = |entry: String| {
+            let (path, name) = entry.split_once(':').map_or((&*entry, None), |(path, name)| (path, Some(name)));
+            let (parent, field) = path.split_once('.').map_or((None, path), |(parent, field)| (Some(parent), field));
+            let name = format!("{prefix}{}", name.map_or_else(|| path.replace('.', "_"), String::from));
+            Added { parent: parent.map(String::from), field: field.into(), name }
+        };
+        scope.list(key).into_iter().map(entry).collect()
+    };
+    Some(Transform::Unwrap(Unwrap {
+        on_delete,
+        keep_tombstones,
+        fields: added("add.fields"),
+        headers: added("add.headers"),
+        route_by: scope.text("route.by.field"),
+    }))
+}
+
+fn outbox(scope: &Scope<'_>, _: Side) -> Option<Transform> {
+    let key = "table.fields.additional.placement";
+    let placement = |entry: String| match entry.split(':').map(str::trim).collect::<Vec<_>>()[..] {
+        [column, place] => Some((column.into(), scope.choose(key, place), column.into())),
+        [column, place, name] => Some((column.into(), scope.choose(key, place), name.into())),
+        _ => {
+            scope.refuse(key, format!("{entry:?} is not of the form column:placement or column:placement:name"));
+            None
+        }
+    };
+    Some(Transform::Outbox(Box::new(Outbox {
+        id: scope.required("table.field.event.id"),
+        key: scope.required("table.field.event.key"),
+        payload: scope.required("table.field.event.payload"),
+        timestamp: scope.text("table.field.event.timestamp"),
+        schema_version: scope.text("table.field.event.schema.version"),
+        route_by: scope.required("route.by.field"),
+        expand_json: scope.flag("table.expand.json.payload"),
+        json_nulls: scope.choice("table.json.payload.null.behavior"),
+        tombstone_on_empty: scope.flag("route.tombstone.on.empty.payload"),
+        additional: scope.list(key).into_iter().filter_map(placement).collect(),
+        additional_must_exist: scope.flag("table.fields.additional.error.on.missing"),
+        on_update: scope.choice("table.op.invalid.behavior"),
+        topic: rewrite(scope, "route.topic.regex", "route.topic.replacement")?,
+    })))
+}
+
+fn logical_table(scope: &Scope<'_>, _: Side) -> Option<Transform> {
+    let field = scope.required("key.field.name");
+    Some(Transform::LogicalTable(LogicalTable {
+        key_field: scope.flag("key.enforce.uniqueness").then_some(field),
+        key_rewrite: scope
+            .text("key.field.regex")
+            .and_then(|_| rewrite(scope, "key.field.regex", "key.field.replacement")),
+        names: scope.choice("schema.name.adjustment.mode"),
+        topic: rewrite(scope, "topic.regex", "topic.replacement")?,
+    }))
+}
+
+fn replace_field(scope: &Scope<'_>, side: Side) -> Option<Transform> {
+    let rename = |entry: String| {
+        let pair = entry.split_once(':').map(|(old, new)| (old.trim().into(), new.trim().into()));
+        if pair.is_none() {
+            scope.refuse("renames", format!("{entry:?} is not of the form old:new"));
+        }
+        pair
+    };
+    let edit = FieldEdit::Replace {
+        include: [scope.list("include"), scope.list("whitelist")].concat(),
+        exclude: [scope.list("exclude"), scope.list("blacklist")].concat(),
+        renames: scope.list("renames").into_iter().filter_map(rename).collect(),
+    };
+    Some(Transform::Fields(side, edit))
+}
+
+fn extract_field(scope: &Scope<'_>, side: Side) -> Option<Transform> {
+    let field = scope.required("field");
+    let path = match scope.choice("field.syntax.version") {
+        Syntax::V1 => vec![field],
+        Syntax::V2 => {
+            let mut quoted = false;
+            let is_dot = |c| {
+                quoted ^= c == '`';
+                c == '.' && !quoted
+            };
+            field.split(is_dot).map(|step| step.trim_matches('`').into()).collect()
+        }
+    };
+    Some(Transform::Fields(side, FieldEdit::Extract(path)))
+}
+
+fn insert_field(scope: &Scope<'_>, side: Side) -> Option<Transform> {
+    let fixed = scope.text("static.field").map(|_| scope.required("static.value")).unwrap_or_default();
+    let candidates = [
+        ("topic.field", Inserted::Topic),
+        ("partition.field", Inserted::Partition),
+        ("timestamp.field", Inserted::Timestamp),
+        ("static.field", Inserted::Static(fixed)),
+    ];
+    let insertion = |(key, value)| {
+        let spec = scope.text(key)?;
+        Some(Insertion { field: spec.trim_end_matches(['!', '?']).into(), optional: !spec.ends_with('!'), value })
+    };
+    let insertions: Vec<_> = candidates.into_iter().filter_map(insertion).collect();
+    if insertions.is_empty() {
+        scope.refuse("static.field", "this, topic.field, partition.field or timestamp.field is required");
+    }
+    Some(Transform::Fields(side, FieldEdit::Insert(insertions)))
+}

@@ -1,0 +1,59 @@
+//! The default that Debezium puts in a field's schema.
+//!
+//! It never evaluates the expression. A function call gives a made-up constant, and anything else
+//! gives the first quoted text in it. That is often not the column's real default, but it is part
+//! of the schema's text, and so of its id.
+
+use super::codec::{Codec, Literal};
+use super::schema::{Schema, Type};
+use crate::model::{Column, TypeKind};
+
+const NOW: [&str; 5] = ["current_timestamp", "current_time", "current_date", "localtime", "localtimestamp"];
+
+pub fn of(column: &Column, schema: &Schema, codec: &Codec) -> Option<Literal> {
+    let expression = column.default.as_deref()?;
+    let made_up = match (&column.ty.kind, column.ty.name.as_str()) {
+        _ if matches!(schema.ty, Type::Struct(_)) => return None,
+        (TypeKind::Enum(_), _) | (TypeKind::Named, "text" | "varchar" | "bpchar") => "",
+        (TypeKind::Named, name) => match name {
+            "int2" | "int4" | "int8" | "float4" | "float8" | "numeric" | "bit" | "varbit" => "0",
+            "bool" => "false",
+            "json" | "jsonb" => "{}",
+            "uuid" => "00000000-0000-0000-0000-000000000000",
+            "date" | "timestamp" | "timestamptz" => "1970-01-01",
+            "time" | "interval" => "00:00:00",
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let text = if is_call(expression) { made_up.into() } else { constant(expression)? };
+    if matches!(codec, Codec::Boolean) && !["true", "false", "1", "0"].contains(&text.as_str()) {
+        return None;
+    }
+    let fits = match schema.ty {
+        Type::Int16 if matches!(codec, Codec::Integer) => text.parse::<i16>().is_ok(),
+        Type::Int32 if matches!(codec, Codec::Integer) => text.parse::<i32>().is_ok(),
+        _ => true,
+    };
+    Literal::new(codec, text).filter(|_| fits)
+}
+
+fn is_call(expression: &str) -> bool {
+    let rest = expression.strip_prefix('(').unwrap_or(expression);
+    let after_name = rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_' || c == '.');
+    after_name.len() < rest.len() && after_name.starts_with('(') || NOW.contains(&expression.to_lowercase().as_str())
+}
+
+fn constant(expression: &str) -> Option<String> {
+    let Some((_, mut rest)) = expression.split_once('\'') else {
+        return (!expression.starts_with("NULL::")).then(|| expression.into());
+    };
+    let mut text = String::new();
+    loop {
+        let (part, after) = rest.split_once('\'')?;
+        text += part;
+        let Some(after) = after.strip_prefix('\'') else { return Some(text) };
+        text.push('\'');
+        rest = after;
+    }
+}

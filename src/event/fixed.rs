@@ -1,0 +1,176 @@
+//! The schemas that no table decides, from `schemas/`, and the records made of them alone.
+
+use std::sync::{Arc, LazyLock};
+
+use serde_json::Value;
+
+use super::codec::{Codec, Literal};
+use super::schema::{Schema, Type};
+use super::template::{Expr, Image, Meta, Node, Reading, Template};
+use super::{Setting, names, types};
+use crate::config::Events;
+use crate::model::TableName;
+use crate::model::batch::Placement;
+
+/// The release of Debezium whose output pgwake follows. Consumers read it as a format version.
+const VERSION: &str = "3.6.3.Final";
+
+macro_rules! bundled {
+    ($($name:ident = $file:literal;)+) => {$(
+        static $name: LazyLock<Schema> = LazyLock::new(|| {
+            let text = include_str!(concat!("../../schemas/", $file, ".avsc"));
+            from_avro(&serde_json::from_str(text).expect("a bundled schema is valid"))
+        });
+    )+};
+}
+
+bundled! {
+    SOURCE = "source";
+    BLOCK = "transaction-block";
+    TRANSACTION_KEY = "transaction-key";
+    TRANSACTION = "transaction";
+    HEARTBEAT_KEY = "heartbeat-key";
+    HEARTBEAT = "heartbeat";
+    MESSAGE_KEY = "message-key";
+    MESSAGE = "message";
+}
+
+/// Reads the small part of Avro that the bundled schemas use.
+fn from_avro(avro: &Value) -> Schema {
+    if let Some(branches) = avro.as_array() {
+        return from_avro(&branches[usize::from(branches[0] == "null")]).optional();
+    }
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_string();
+    let field = |field: &Value| (text(&field["name"]), from_avro(&field["type"]));
+    let ty = match avro.as_str().or(avro["type"].as_str()) {
+        Some("long") => Type::Int64,
+        Some("bytes") => Type::Bytes,
+        Some("array") => Type::Array(from_avro(&avro["items"]).into()),
+        Some("record") => Type::Struct(avro["fields"].as_array().into_iter().flatten().map(field).collect()),
+        _ => Type::String,
+    };
+    Schema {
+        name: avro["connect.name"].as_str().map(String::from),
+        version: avro["connect.version"].as_i64().map(|version| version as i32),
+        parameters: avro["connect.parameters"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(k, v)| (k.clone(), text(v)))
+            .collect(),
+        default: avro["connect.default"].as_str().map(Literal::string),
+        ..Schema::new(ty)
+    }
+}
+
+fn fill(schema: &Schema, expr: impl Fn(&str, &Schema) -> Expr) -> Node {
+    Node {
+        schema: schema.clone(),
+        expr: Expr::Record(schema.fields().iter().map(|(name, field)| expr(name, field)).collect()),
+    }
+}
+
+pub fn source(table: &TableName, events: &Events, setting: &Setting) -> Node {
+    let text = |text: &str| Expr::Literal(Literal::string(text));
+    fill(&SOURCE, |name, _| match name {
+        "version" => text(VERSION),
+        "connector" => text("postgresql"),
+        "name" => text(&events.prefix),
+        "db" => text(&setting.database),
+        "schema" => text(&table.schema),
+        "table" => text(&table.table),
+        "ts_ms" => Expr::Meta(Meta::SourceMillis),
+        "ts_us" => Expr::Meta(Meta::SourceMicros),
+        "ts_ns" => Expr::Meta(Meta::SourceNanos),
+        "snapshot" => Expr::Meta(Meta::Snapshot),
+        "sequence" => Expr::Meta(Meta::Sequence),
+        "txId" => Expr::Meta(Meta::Xid),
+        "lsn" => Expr::Meta(Meta::Lsn),
+        "origin" => Expr::Meta(Meta::Origin),
+        "origin_lsn" => Expr::Meta(Meta::OriginLsn),
+        _ => Expr::Null,
+    })
+}
+
+/// An envelope's `transaction`.
+pub fn block(filled: bool) -> Node {
+    let node = fill(&BLOCK, |name, _| match name {
+        "id" => Expr::Meta(Meta::TransactionId),
+        "total_order" => Expr::Meta(Meta::TotalOrder),
+        _ => Expr::Meta(Meta::TableOrder),
+    });
+    if filled { node.optional() } else { node.optional().null() }
+}
+
+pub fn optional_long(meta: Meta) -> Node {
+    Node { schema: Schema::new(Type::Int64).optional(), expr: Expr::Meta(meta) }
+}
+
+/// A record that belongs to no table. Its `after` row has the listed columns.
+#[derive(Clone, Copy, Debug)]
+pub enum Fixed {
+    Heartbeat,
+    /// Status, event count, and counts per table as JSON.
+    Transaction,
+    /// Prefix and content.
+    Message,
+}
+
+impl Fixed {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Heartbeat => "heartbeats",
+            Self::Transaction => "transaction metadata",
+            Self::Message => "logical messages",
+        }
+    }
+
+    pub(super) fn template(self, events: &Events, setting: &Setting) -> Template {
+        let column = |index, codec| {
+            let reading = Arc::new(Reading { codec, zero: None, placeholder: None });
+            Expr::Column { image: Image::After, index, reading, null_is_default: false }
+        };
+        let (topic, key, value) = match self {
+            Self::Heartbeat => (
+                events.heartbeat_topic.clone(),
+                fill(&HEARTBEAT_KEY, |_, _| Expr::Literal(Literal::string(&events.prefix))),
+                fill(&HEARTBEAT, |_, _| Expr::Meta(Meta::NowMillis)),
+            ),
+            Self::Transaction => (
+                events.transaction_topic.clone().unwrap_or_default(),
+                fill(&TRANSACTION_KEY, |_, _| Expr::Meta(Meta::TransactionId)),
+                fill(&TRANSACTION, |name, schema| match name {
+                    "status" => column(0, Codec::Text),
+                    "event_count" => column(1, Codec::Integer),
+                    "data_collections" => column(2, Codec::document(schema.clone())),
+                    "id" => Expr::Meta(Meta::TransactionId),
+                    _ => Expr::Meta(Meta::SourceMillis),
+                }),
+            ),
+            Self::Message => {
+                let mut message = fill(&MESSAGE, |name, _| match name {
+                    "prefix" => column(0, Codec::Text),
+                    _ => column(1, Codec::Raw(events.binary)),
+                });
+                if let Type::Struct(fields) = &mut message.schema.ty {
+                    fields[1].1 = types::binary_schema(events.binary).optional();
+                }
+                let fields = [
+                    ("op", Node::string("m")),
+                    ("ts_ms", optional_long(Meta::NowMillis)),
+                    ("source", source(&TableName::default(), events, setting)),
+                    ("transaction", block(false)),
+                    ("message", message),
+                ];
+                let schema = Schema::named(Type::String, "io.debezium.connector.postgresql.MessageValue");
+                (
+                    format!("{}{}message", events.prefix, events.delimiter),
+                    fill(&MESSAGE_KEY, |_, _| column(0, Codec::Text)),
+                    Node::record(schema, fields.map(|(name, node)| (name.into(), node)).into()),
+                )
+            }
+        };
+        let placement = if matches!(self, Self::Heartbeat) { Placement::Partition(0) } else { Placement::ByKey };
+        Template { placement, ..Template::new(names::topic(&topic), Some(key), Some(value)) }
+    }
+}

@@ -1,0 +1,123 @@
+//! Reading partitions from chosen offsets, committed records only, with no consumer group.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::Cluster;
+use super::client::TIMEOUT;
+use crate::error::{Result, transient};
+
+pub struct Reader {
+    cluster: Cluster,
+    consumer: BaseConsumer<Cluster>,
+}
+
+pub enum Polled<'a> {
+    Record(BorrowedMessage<'a>),
+    /// A partition has been read up to its last stable offset.
+    End,
+    Nothing,
+}
+
+impl Reader {
+    pub fn new(cluster: &Cluster) -> Result<Self> {
+        Self::with_isolation(cluster, "read_committed")
+    }
+
+    /// Its watermarks include open transactions.
+    pub fn uncommitted(cluster: &Cluster) -> Result<Self> {
+        Self::with_isolation(cluster, "read_uncommitted")
+    }
+
+    fn with_isolation(cluster: &Cluster, level: &str) -> Result<Self> {
+        let settings = [
+            ("isolation.level", level),
+            // librdkafka assigns partitions only to a consumer that has a group, but never joins it.
+            ("group.id", &cluster.broker.group),
+            ("enable.auto.commit", "false"),
+            ("enable.partition.eof", "true"),
+            ("auto.offset.reset", "earliest"),
+            ("fetch.wait.max.ms", "100"),
+            ("fetch.queue.backoff.ms", "5"),
+            ("queued.max.messages.kbytes", "8192"),
+            ("fetch.max.bytes", "8388608"),
+            ("receive.message.max.bytes", "1100000000"),
+        ];
+        Ok(Self { cluster: cluster.clone(), consumer: cluster.create(cluster.clone(), &settings)? })
+    }
+
+    /// The first offset, and the end.
+    pub fn watermarks(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
+        let started = Instant::now();
+        loop {
+            match self.consumer.fetch_watermarks(topic, partition, TIMEOUT) {
+                Ok(watermarks) => return Ok(watermarks),
+                // A new partition is listed before its leader serves it.
+                Err(KafkaError::MetadataFetch(
+                    Code::NotLeaderForPartition
+                    | Code::UnknownPartition
+                    | Code::UnknownTopicOrPartition
+                    | Code::LeaderNotAvailable,
+                )) if started.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(20)),
+                Err(error) => return Err(self.cluster.explain(format!("reading {topic}"), &error)),
+            }
+        }
+    }
+
+    /// Replaces what is being read. No offset means the beginning.
+    pub fn assign<'a>(&self, starts: impl IntoIterator<Item = (&'a str, i32, Option<i64>)>) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        starts
+            .into_iter()
+            .try_for_each(|(topic, partition, offset)| {
+                list.add_partition_offset(topic, partition, offset.map_or(Offset::Beginning, Offset::Offset))
+            })
+            .and_then(|()| self.consumer.assign(&list))
+            .map_err(|error| self.cluster.explain("choosing partitions to read", &error))
+    }
+
+    pub fn poll(&self) -> Result<Polled<'_>> {
+        self.cluster.check_cancelled()?;
+        match self.consumer.poll(Duration::from_millis(200)) {
+            Some(Ok(record)) => Ok(Polled::Record(record)),
+            Some(Err(KafkaError::PartitionEOF(_))) => Ok(Polled::End),
+            None => Ok(Polled::Nothing),
+            Some(Err(error)) => match error.rdkafka_error_code() {
+                // librdkafka reconnects by itself, and the group is never used.
+                Some(Code::BrokerTransportFailure | Code::AllBrokersDown | Code::GroupAuthorizationFailed) => {
+                    Ok(Polled::Nothing)
+                }
+                _ => Err(self.cluster.explain("reading a topic", &error)),
+            },
+        }
+    }
+
+    /// Visits the committed records of one partition, from `start` to its last stable offset.
+    pub fn scan(
+        &self,
+        topic: &str,
+        partition: i32,
+        start: i64,
+        mut visit: impl FnMut(&BorrowedMessage<'_>),
+    ) -> Result<()> {
+        self.assign([(topic, partition, Some(start))])?;
+        let mut heard_at = Instant::now();
+        loop {
+            match self.poll()? {
+                Polled::Record(record) => {
+                    visit(&record);
+                    heard_at = Instant::now();
+                }
+                Polled::End => return Ok(()),
+                Polled::Nothing if heard_at.elapsed() > TIMEOUT * 3 => {
+                    return Err(transient!("Kafka has stopped sending the topic {topic}"));
+                }
+                Polled::Nothing => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Everything that talks to Kafka. librdkafka's calls block, so all of this runs off the runtime's threads.
+
+mod client;
+pub mod consumer;
+pub mod offsets;
+pub mod producer;
+pub mod topics;
+
+pub use client::Cluster;
+
+/// The partition that Java's producer picks for a key.
+pub fn partition_for(key: &[u8], partitions: usize) -> i32 {
+    const MIX: u32 = 0x5bd1_e995;
+    let (words, tail) = key.as_chunks::<4>();
+    let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, word| {
+        let word = u32::from_le_bytes(*word).wrapping_mul(MIX);
+        hash.wrapping_mul(MIX) ^ (word ^ word >> 24).wrapping_mul(MIX)
+    });
+    if !tail.is_empty() {
+        hash = (hash ^ tail.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte))).wrapping_mul(MIX);
+    }
+    hash = (hash ^ hash >> 13).wrapping_mul(MIX);
+    (((hash ^ hash >> 15) & 0x7fff_ffff) as usize % partitions.max(1)) as i32
+}
+
+#[test]
+fn keys_land_where_java_puts_them() {
+    let keys: [&[u8]; 4] = [b"", b"\0\0\0\0\x01\x02", b"\0\0\0\0\x01\x06abcd", br#"{"id":1}"#];
+    assert_eq!(keys.map(|key| partition_for(key, 12)), [9, 6, 9, 0]);
+}

@@ -1,0 +1,241 @@
+//! Publishing records together with the offset that covers them.
+//!
+//! With transactions both become visible at once, and the transactional id fences an older
+//! instance. Without them the offset is sent only after the broker has acknowledged the records.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
+use rdkafka::{ClientContext, Message};
+
+use super::Cluster;
+use super::topics::Topics;
+use crate::error::{Error, Result, fatal, transient};
+use crate::model::batch::{Batch, Placement, Record};
+use crate::model::checkpoint::Checkpoint;
+use crate::model::offset::{OffsetCodec, OffsetRecord};
+
+/// Blocking calls return this often, to see whether they are still wanted.
+const STEP: Duration = Duration::from_millis(200);
+
+struct Reports {
+    cluster: Cluster,
+    /// The first record that was not delivered.
+    failure: Arc<Mutex<Option<(String, Code)>>>,
+}
+
+impl ClientContext for Reports {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.cluster.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.cluster.error(error, reason);
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let (Err((error, record)), Ok(mut first)) = (result, self.failure.lock()) {
+            let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+            // Other records are purged because of the one that matters.
+            if first.as_ref().is_none_or(|(_, code)| matches!(code, Code::PurgeQueue | Code::PurgeInflight)) {
+                *first = Some((record.topic().into(), code));
+            }
+        }
+    }
+}
+
+pub struct KafkaWriter {
+    cluster: Cluster,
+    producer: ThreadedProducer<Reports>,
+    failure: Arc<Mutex<Option<(String, Code)>>>,
+    topics: Topics,
+    pub codec: OffsetCodec,
+    in_transaction: bool,
+}
+
+impl KafkaWriter {
+    /// With transactions, returns once every older instance is fenced and its last transaction has ended.
+    pub fn open(cluster: &Cluster, topics: Topics, name: &str, codec: OffsetCodec) -> Result<Self> {
+        let broker = &cluster.broker;
+        let (id, timeout) = (format!("{}-{name}-0", broker.group), broker.transaction_timeout.as_millis().to_string());
+        let mut settings = vec![
+            // Java's hash. Unlike `murmur2_random` it also keeps null keys on one partition, and so in order.
+            ("partitioner", "murmur2"),
+            ("sticky.partitioning.linger.ms", "0"),
+            ("enable.idempotence", "true"),
+            ("delivery.report.only.error", "true"),
+            ("queue.buffering.max.messages", "40000"),
+            ("retry.backoff.ms", "10"),
+            ("message.timeout.ms", &timeout),
+        ];
+        if broker.exactly_once {
+            settings.extend([("transactional.id", &*id), ("transaction.timeout.ms", &timeout)]);
+        }
+        settings.extend(broker.producer.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let failure = Arc::default();
+        let producer =
+            cluster.create(Reports { cluster: cluster.clone(), failure: Arc::clone(&failure) }, &settings)?;
+        let this = Self { cluster: cluster.clone(), producer, failure, topics, codec, in_transaction: false };
+        if broker.exactly_once {
+            this.persist(&format!("starting transactions as {id}"), |producer| producer.init_transactions(STEP)).map_err(|error| {
+                let hint = "; on fewer than three brokers, lower their transaction.state.log.replication.factor and transaction.state.log.min.isr, or set exactly.once.source.support=disabled";
+                Error::new(error.kind, error.message.clone() + if error.message.contains("no answer") { hint } else { "" })
+            })?;
+        }
+        Ok(this)
+    }
+
+    /// Repeats a call that may be resumed, for as long as a transaction may last.
+    fn persist(&self, doing: &str, call: impl Fn(&ThreadedProducer<Reports>) -> KafkaResult<()>) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            match call(&self.producer) {
+                Ok(()) => return Ok(()),
+                Err(KafkaError::Transaction(error)) if error.is_retriable() => {}
+                Err(KafkaError::Flush(Code::OperationTimedOut)) => {}
+                Err(error) => return Err(self.explain(doing, &error)),
+            }
+            self.cluster.check_cancelled()?;
+            if started.elapsed() > self.cluster.broker.transaction_timeout {
+                return Err(transient!(
+                    "Kafka gave no answer for {} seconds while {doing}",
+                    started.elapsed().as_secs()
+                ));
+            }
+        }
+    }
+
+    fn undelivered(&self) -> Option<Error> {
+        let (topic, code) = self.failure.lock().ok()?.clone()?;
+        if let (Code::UnknownTopic | Code::UnknownTopicOrPartition, false) = (code, self.cluster.broker.topics.enabled)
+        {
+            return self.topics.require(&topic).err();
+        }
+        Some(self.cluster.failure(format!("writing to the topic {topic}"), code))
+    }
+
+    /// A later call often fails only as the echo of an earlier failure.
+    fn explain(&self, doing: &str, error: &KafkaError) -> Error {
+        let fatal = self.producer.client().fatal_error().map(|(code, _)| self.cluster.failure(doing, code));
+        fatal.or_else(|| self.undelivered()).unwrap_or_else(|| self.cluster.explain(doing, error))
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        if self.cluster.broker.exactly_once && !self.in_transaction {
+            self.producer.begin_transaction().map_err(|error| self.explain("beginning a transaction", &error))?;
+            self.in_transaction = true;
+        }
+        Ok(())
+    }
+
+    fn send(&self, mut record: BaseRecord<'_, [u8], [u8]>, origin: &str) -> Result<()> {
+        loop {
+            match self.producer.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(Code::QueueFull), again)) => record = again,
+                Err((KafkaError::MessageProduction(Code::MessageSizeTooLarge), record)) => {
+                    let size = record.payload.map_or(0, <[u8]>::len) + record.key.map_or(0, <[u8]>::len);
+                    return Err(fatal!(
+                        "{origin}: a record of {size} bytes and its headers exceed the limit of {}; raise producer.override.max.request.size and the max.message.bytes of the topic {}, or leave the large column out",
+                        self.cluster.broker.max_record,
+                        record.topic
+                    ));
+                }
+                Err((error, record)) => {
+                    // The report of the record that spoiled the transaction may still be on its way.
+                    std::thread::sleep(STEP);
+                    return Err(self.explain(&format!("writing to the topic {}", record.topic), &error));
+                }
+            }
+            self.cluster.check_cancelled()?;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn send_row(&self, record: &Record<'_>, partition: Option<i32>) -> Result<()> {
+        let count = record.route.headers.len();
+        let add = |headers: OwnedHeaders, (key, value)| headers.insert(Header { key, value });
+        let headers = (count > 0).then(|| record.headers().fold(OwnedHeaders::new_with_capacity(count), add));
+        let (topic, timestamp) = (&record.route.topic, record.timestamp);
+        let message = BaseRecord {
+            topic,
+            partition,
+            payload: record.value(),
+            key: record.key(),
+            timestamp,
+            headers,
+            delivery_opaque: (),
+        };
+        self.send(message, &record.route.origin)
+    }
+
+    pub fn write(&mut self, batch: &Batch) -> Result<()> {
+        self.topics.prepare(batch.routes())?;
+        self.begin()?;
+        for record in batch.records() {
+            match record.placement {
+                Placement::ByKey => self.send_row(&record, None)?,
+                Placement::Partition(partition) => self.send_row(&record, Some(partition))?,
+                Placement::Everywhere => {
+                    let partitions = self.topics.partitions(&record.route.topic)?.unwrap_or(1);
+                    (0..partitions as i32).try_for_each(|partition| self.send_row(&record, Some(partition)))?;
+                }
+            }
+        }
+        self.undelivered().map_or(Ok(()), Err)
+    }
+
+    /// Waits until the broker has acknowledged everything.
+    fn flush(&self) -> Result<()> {
+        self.persist("writing records", |producer| {
+            // rdkafka's own flush polls in steps of 100 ms, which every commit would pay.
+            // SAFETY: the pointer is that of a live client, and librdkafka's calls are thread safe.
+            let code =
+                unsafe { rdkafka::bindings::rd_kafka_flush(producer.client().native_ptr(), STEP.as_millis() as i32) };
+            match code.into() {
+                Code::NoError => Ok(()),
+                code => Err(KafkaError::Flush(code)),
+            }
+        })?;
+        self.undelivered().map_or(Ok(()), Err)
+    }
+
+    fn send_offset(&self, (key, value): &OffsetRecord) -> Result<()> {
+        let record = BaseRecord::to(&self.cluster.broker.offsets_topic).key(key.as_bytes()).payload(value.as_bytes());
+        self.send(record, "the offset")
+    }
+
+    pub fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.begin()?;
+        let (pages, offset) = self.codec.encode(checkpoint);
+        pages.iter().try_for_each(|page| self.send_offset(page))?;
+        if !self.in_transaction {
+            self.flush()?;
+        }
+        self.send_offset(&offset)?;
+        self.flush()?;
+        if self.in_transaction {
+            self.persist("committing a transaction", |producer| producer.commit_transaction(STEP))?;
+            self.in_transaction = false;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for KafkaWriter {
+    /// An open transaction would hold consumers back until the next start, or its timeout.
+    fn drop(&mut self) {
+        if self.in_transaction {
+            self.producer.purge(PurgeConfig::default().queue());
+            let _ = self.producer.abort_transaction(Duration::from_secs(2));
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! pgwake captures PostgreSQL's changes and publishes them to Kafka, as Debezium does.
+//!
+//! The product is the `pgwake` command; [`main`] is the whole of this library's interface.
+
+mod cli;
+mod clock;
+mod config;
+mod decode;
+mod error;
+mod event;
+mod kafka;
+mod model;
+mod pipeline;
+mod postgres;
+mod progress;
+mod registry;
+mod snapshot;
+mod wire;
+mod worker;
+
+pub use cli::main;

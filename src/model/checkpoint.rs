@@ -1,0 +1,84 @@
+//! Everything a connector needs in order to go on exactly where its last commit left off.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::inventory::{Inventory, is_default};
+use super::{Lsn, Oid, Position, Sight, Xid};
+
+/// A chunk key's value, as PostgreSQL prints each column.
+pub type Key = Vec<String>;
+
+/// The upper end of a range of chunk keys. NULL comes after every other key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    #[default]
+    Start,
+    Through(Key),
+    End,
+}
+
+/// Keys above `from` were read under `sight`. Every commit that it saw lies before `mark`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub from: Bound,
+    pub sight: Sight,
+    pub mark: Lsn,
+}
+
+/// How far a table's snapshot has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// Rows up to here are published.
+    pub cursor: Bound,
+    /// The chunk key's columns, each with its order. Bounds mean nothing under another.
+    pub key: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub window: Option<Window>,
+    /// Rows beyond the cursor are published, because the table has no column to order by.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub torn: bool,
+    pub rows: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    /// PostgreSQL's system identifier.
+    pub system: String,
+    pub timeline: u32,
+    /// Tables created before this transaction were considered for the inventory.
+    pub horizon: Xid,
+    /// A digest of the table filter under which they were.
+    pub filter: u32,
+    /// pgwake created the slot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owns_slot: bool,
+    /// The running snapshot has published the row that `source.snapshot` calls `first`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub begun: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paused: bool,
+    /// The next offset of each partition of the signal topic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signals: BTreeMap<i32, i64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress: BTreeMap<Oid, Progress>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Checkpoint {
+    pub position: Position,
+    pub state: State,
+    /// Shared, because it is large and rarely changes.
+    pub tables: Arc<Inventory>,
+}
+
+impl Checkpoint {
+    /// Whether some table has not yet been read once.
+    pub fn in_first_snapshot(&self) -> bool {
+        self.tables.values().any(|known| known.request.as_ref().is_some_and(|request| !request.again))
+    }
+}

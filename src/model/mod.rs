@@ -1,0 +1,21 @@
+//! The plain data that every other module speaks in.
+
+pub mod batch;
+pub mod calendar;
+pub mod checkpoint;
+pub mod inventory;
+pub mod offset;
+mod position;
+mod row;
+mod table;
+mod visibility;
+
+pub use position::{Lsn, Position, Transaction, Within};
+pub use row::{Cell, Row, Span};
+pub use table::{Column, Identity, Index, Leaf, Oid, PgType, Sort, Table, TableName, TypeKind, quote};
+pub use visibility::{Sight, Visibility, Xid};
+
+/// FNV-1a. Stored offsets hold these digests, so the function must never change.
+pub fn digest(bytes: impl IntoIterator<Item = u8>) -> u32 {
+    bytes.into_iter().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}

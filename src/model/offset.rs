@@ -1,0 +1,222 @@
+//! A checkpoint as records of Kafka Connect's offsets topic.
+//!
+//! The offset is a flat JSON object that Debezium can resume from, with pgwake's own state in one
+//! string field (`schemas/offset.avsc`). It is written at every commit, so an inventory of many
+//! tables moves out of it, into pages that are written only when they change. Pages alternate
+//! between two banks: without transactions, a crash between the pages and the offset leaves the
+//! bank that the old offset names untouched.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::checkpoint::{Checkpoint, State};
+use super::inventory::Inventory;
+use super::{Lsn, Position, Within, digest};
+use crate::error::{Error, Result, fatal};
+
+const FORMAT: u64 = 1;
+const INLINE_BYTES: usize = 4096;
+const PAGE_BYTES: usize = 256 << 10;
+
+static SCHEMA: LazyLock<apache_avro::Schema> = LazyLock::new(|| {
+    apache_avro::Schema::parse_str(include_str!("../../schemas/offset.avsc")).expect("a bundled schema is valid")
+});
+
+#[derive(Serialize, Deserialize)]
+struct Own {
+    version: u64,
+    #[serde(flatten)]
+    state: serde_json::Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    within: Option<Within>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tables: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pages: Option<Pages>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Pages {
+    bank: u8,
+    count: usize,
+    digest: u32,
+}
+
+/// A key and a value.
+pub type OffsetRecord = (String, String);
+
+/// Reads and writes one connector's checkpoints.
+pub struct OffsetCodec {
+    name: String,
+    server: String,
+    /// The inventory last written or read, with its pages if it has any.
+    stored: Option<(Arc<Inventory>, Option<Pages>)>,
+}
+
+impl OffsetCodec {
+    pub fn new(name: &str, server: &str) -> Self {
+        Self { name: name.into(), server: server.into(), stored: None }
+    }
+
+    pub fn key(&self) -> String {
+        json!([self.name, { "server": self.server }]).to_string()
+    }
+
+    fn page_key(&self, bank: u8, page: usize) -> String {
+        json!([self.name, { "server": self.server, "pgwake_page": format!("{bank}.{page}") }]).to_string()
+    }
+
+    /// The connector's name, if `key` is that of an offset for the same topic prefix.
+    pub fn owner(&self, key: &[u8]) -> Option<String> {
+        let (name, partition): (String, Value) = serde_json::from_slice(key).ok()?;
+        (partition == json!({ "server": self.server })).then_some(name)
+    }
+
+    /// The pages that have changed, and the offset, which must not become visible before them.
+    pub fn encode(&mut self, checkpoint: &Checkpoint) -> (Vec<OffsetRecord>, OffsetRecord) {
+        let mut records = Vec::new();
+        let previous = self.stored.as_ref().and_then(|(_, pages)| *pages);
+        let pages = if self.stored.as_ref().is_some_and(|(tables, _)| Arc::ptr_eq(tables, &checkpoint.tables)) {
+            previous
+        } else {
+            let text = json!(*checkpoint.tables).to_string();
+            (text.len() > INLINE_BYTES).then(|| {
+                let bank = previous.map_or(0, |pages| pages.bank ^ 1);
+                let mut rest = text.as_str();
+                while !rest.is_empty() {
+                    let (page, after) = rest.split_at(rest.floor_char_boundary(PAGE_BYTES));
+                    records.push((self.page_key(bank, records.len()), json!({ "pgwake": page }).to_string()));
+                    rest = after;
+                }
+                Pages { bank, count: records.len(), digest: digest(text.bytes()) }
+            })
+        };
+        self.stored = Some((checkpoint.tables.clone(), pages));
+
+        let position = &checkpoint.position;
+        let own = Own {
+            version: FORMAT,
+            state: json!(checkpoint.state).as_object().cloned().unwrap_or_default(),
+            within: position.within.clone(),
+            tables: pages.is_none().then(|| json!(*checkpoint.tables)),
+            pages,
+        };
+        let snapshot = checkpoint.in_first_snapshot();
+        let mut value = json!({
+            "lsn": position.lsn,
+            "txId": position.last_xid,
+            "ts_usec": position.last_time,
+            "snapshot": snapshot.then_some("INITIAL"),
+            "snapshot_completed": snapshot.then_some(false),
+            "pgwake": json!(own).to_string(),
+        });
+        if let Some(fields) = value.as_object_mut() {
+            fields.retain(|_, field| !field.is_null());
+        }
+        (records, (self.key(), value.to_string()))
+    }
+
+    /// `fetch` returns the latest value of another key in the topic.
+    pub fn decode(
+        &mut self,
+        value: &[u8],
+        mut fetch: impl FnMut(&str) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Checkpoint> {
+        let flat: Value = serde_json::from_slice(value).map_err(corrupt)?;
+        let Some(own) = flat["pgwake"].as_str() else {
+            return Err(fatal!(
+                "it was not written by pgwake; to start afresh with a new snapshot, give the connector another name"
+            ));
+        };
+        let own: Value = serde_json::from_str(own).map_err(corrupt)?;
+        if let Some(version) = own["version"].as_u64().filter(|&version| version > FORMAT) {
+            return Err(fatal!("it has format {version}, and this pgwake reads up to {FORMAT}; run a newer pgwake"));
+        }
+        let conforms = apache_avro::types::Value::try_from(flat.clone()).and_then(|value| value.resolve(&SCHEMA));
+        let lsn =
+            flat["lsn"].as_u64().filter(|_| conforms.is_ok()).ok_or_else(|| corrupt("a field has the wrong type"))?;
+        let own: Own = serde_json::from_value(own).map_err(corrupt)?;
+        let tables = match (own.tables, own.pages) {
+            (Some(tables), _) => serde_json::from_value(tables).map_err(corrupt)?,
+            (None, Some(pages)) => {
+                let mut text = String::new();
+                for page in 0..pages.count {
+                    let bytes = fetch(&self.page_key(pages.bank, page))?.ok_or_else(|| corrupt("a page is missing"))?;
+                    let page: Value = serde_json::from_slice(&bytes).map_err(corrupt)?;
+                    text += page["pgwake"].as_str().unwrap_or_default();
+                }
+                if digest(text.bytes()) != pages.digest {
+                    return Err(corrupt("its pages do not belong to it"));
+                }
+                serde_json::from_str(&text).map_err(corrupt)?
+            }
+            (None, None) => return Err(corrupt("it lists no tables")),
+        };
+        let tables: Arc<Inventory> = Arc::new(tables);
+        self.stored = Some((tables.clone(), own.pages));
+        let state: State = serde_json::from_value(own.state.into()).map_err(corrupt)?;
+        let position = Position {
+            lsn: Lsn(lsn),
+            within: own.within,
+            last_xid: flat["txId"].as_u64().map(|xid| xid as u32),
+            last_time: flat["ts_usec"].as_i64(),
+        };
+        Ok(Checkpoint { position, state, tables })
+    }
+}
+
+fn corrupt(why: impl std::fmt::Display) -> Error {
+    fatal!("it is corrupt ({why}); write back the last good record, or give the connector another name to start afresh")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+    use crate::model::checkpoint::Bound;
+    use crate::model::inventory::{Divergence, Known};
+
+    const FORMAT_1: &str = include_str!("../../tests/data/offset-format-1.json");
+
+    fn decode(value: &str) -> Result<Checkpoint> {
+        OffsetCodec::new("c", "srv").decode(value.as_bytes(), |_| Ok(None))
+    }
+
+    #[test]
+    fn format_1_opens_whole_and_is_written_back_unchanged() {
+        let checkpoint = decode(FORMAT_1).unwrap();
+        assert_eq!(checkpoint.position.within.as_ref().unwrap().count, 3);
+        assert_eq!(checkpoint.state.progress[&16400].cursor, Bound::Through(vec!["500".into()]));
+        assert_eq!(checkpoint.tables[&16410].diverged, Some(Divergence::TruncateSkipped));
+        let (pages, (key, value)) = OffsetCodec::new("c", "srv").encode(&checkpoint);
+        assert!(pages.is_empty());
+        assert_eq!(key, r#"["c",{"server":"srv"}]"#);
+        assert_eq!(decode(&value).unwrap(), checkpoint);
+        assert!(value.contains(r#""snapshot":"INITIAL","snapshot_completed":false"#));
+    }
+
+    #[test]
+    fn a_large_inventory_is_written_once_and_read_back_from_pages() {
+        let known = |oid| (oid, Known { name: format!("tenant_{oid}.größe"), ..Known::default() });
+        let checkpoint = Checkpoint { tables: Arc::new((0..10_000).map(known).collect()), ..Checkpoint::default() };
+        let mut codec = OffsetCodec::new("c", "srv");
+        let (pages, (_, value)) = codec.encode(&checkpoint);
+        assert!(pages.len() > 1 && value.len() < 300);
+        assert!(codec.encode(&checkpoint).0.is_empty());
+        let pages: HashMap<_, _> = pages.into_iter().collect();
+        let fetch = |key: &str| Ok(pages.get(key).map(|page| page.clone().into_bytes()));
+        assert_eq!(codec.decode(value.as_bytes(), fetch).unwrap(), checkpoint);
+        assert!(decode(&value).unwrap_err().message.contains("page is missing"));
+    }
+
+    #[test]
+    fn damaged_and_newer_offsets_are_refused() {
+        assert!(decode("{").unwrap_err().message.contains("corrupt"));
+        assert!(decode(&FORMAT_1.replace("\"txId\":731", "\"txId\":\"x\"")).unwrap_err().message.contains("corrupt"));
+        let newer = FORMAT_1.replace(r#"version\":1"#, r#"version\":2"#);
+        assert!(decode(&newer).unwrap_err().message.contains("newer pgwake"));
+    }
+}

@@ -1,0 +1,263 @@
+//! From one streamed change to its records.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::follow::{Captured, Flow, Streamed};
+use super::session::Session;
+use crate::error::{Kind as Severity, Result};
+use crate::event::{Event, Kind};
+use crate::model::checkpoint::{Bound, Key};
+use crate::model::inventory::Divergence;
+use crate::model::{Cell, Identity, Oid, Row, Span, Table, Transaction};
+use crate::snapshot::drift::UNKNOWN_FILE;
+use crate::snapshot::{ChunkKey, Unanswered, Verdict};
+use crate::wire::pgoutput::{self, Message, Operation, Tuples};
+use crate::wire::stream::{self, Frame};
+
+/// Which of a change's two row images go out.
+#[derive(Clone, Copy)]
+struct Kept {
+    before: bool,
+    after: bool,
+}
+
+/// Marks what an old row lacks, and fills each image's gaps from the other.
+fn complete(table: &Table, key: &[usize], tuples: &mut Tuples) {
+    for (span, column) in tuples.old.iter_mut().zip(&table.columns) {
+        if *span == Span::Null && !column.in_identity {
+            *span = Span::Absent;
+        }
+    }
+    for (index, (old, new)) in tuples.old.iter_mut().zip(&mut tuples.new).enumerate() {
+        match (*old, *new) {
+            (Span::Text { .. }, Span::Unchanged) => *new = *old,
+            // Nothing says that this part of the key changed, and a filler would claim that it did.
+            (Span::Absent, _) if key.contains(&index) => *old = *new,
+            _ => {}
+        }
+    }
+}
+
+/// The chunk keys of the table's changes in the rest of the block.
+fn keys_ahead(mut frames: &[u8], oid: Oid, key: &ChunkKey, positions: Option<&[usize]>) -> Vec<Key> {
+    let (mut keys, mut tuples) = (HashSet::new(), Tuples::default());
+    while let Ok((frame, length)) = stream::frame(frames) {
+        frames = &frames[length..];
+        let Frame::Data { message: bytes, .. } = frame else { continue };
+        match pgoutput::parse(bytes, &mut tuples) {
+            Ok(Message::Change(other, _)) if other == oid => {
+                keys.extend(
+                    [&tuples.old, &tuples.new]
+                        .into_iter()
+                        .filter_map(|spans| key.read(&Row { bytes, spans }, positions).ok()?),
+                );
+            }
+            // Later rows may have other columns.
+            Ok(Message::Relation(relation)) if relation.oid == oid => break,
+            _ => {}
+        }
+    }
+    keys.into_iter().collect()
+}
+
+impl Session {
+    pub(super) async fn change(
+        &mut self,
+        oid: Oid,
+        operation: Operation,
+        bytes: &[u8],
+        tuples: &mut Tuples,
+        transaction: &Transaction,
+        ahead: &[u8],
+    ) -> Result<Flow> {
+        if !matches!(self.follower.relations.get(&oid), Some(Streamed::Captured(..) | Streamed::Ignored(_))) {
+            Box::pin(self.look_up(oid, transaction)).await?;
+        }
+        let Some(Streamed::Captured(_, captured)) = self.follower.relations.get(&oid) else { return Ok(Flow::Done) };
+        complete(captured.plan.table(), &captured.plan.key().columns, tuples);
+        let is_signal = captured.is_signal_table && operation == Operation::Insert;
+        let mut kept = Kept { before: operation != Operation::Insert, after: operation != Operation::Delete };
+        if self.ledger.jobs.contains_key(&oid) {
+            // An update that sends no old row has left the identity, and so the chunk key, as it was.
+            let old = if tuples.old.is_empty() { &tuples.new } else { &tuples.old };
+            let images = [(kept.before, Row { bytes, spans: old }), (kept.after, Row { bytes, spans: &tuples.new })];
+            match Box::pin(self.judge(oid, images, transaction, ahead)).await? {
+                Some(judged) => kept = judged,
+                None => return Ok(Flow::Wait),
+            }
+        }
+        self.publish_change(oid, operation, kept, bytes, tuples, transaction).await?;
+        if is_signal {
+            Box::pin(self.take_signal_row(Row { bytes, spans: &tuples.new })).await?;
+        }
+        Ok(Flow::Done)
+    }
+
+    /// Applies the snapshot's rule to the images that are present. `None` if the change must wait.
+    async fn judge(
+        &mut self,
+        oid: Oid,
+        images: [(bool, Row<'_>); 2],
+        transaction: &Transaction,
+        ahead: &[u8],
+    ) -> Result<Option<Kept>> {
+        loop {
+            let (Some(job), Some(Streamed::Captured(_, captured))) =
+                (self.ledger.jobs.get_mut(&oid), self.follower.relations.get(&oid))
+            else {
+                return Ok(Some(Kept { before: images[0].0, after: images[1].0 }));
+            };
+            let key = &job.source.key;
+            let positions = key.locate(captured.plan.table());
+            if self.follower.answers.0 != oid {
+                self.follower.answers = (oid, Default::default());
+            }
+            let answers = &self.follower.answers.1;
+            let [before, after] = images.map(|(present, row)| {
+                let value = present.then(|| key.read(&row, positions.as_deref()));
+                value.map_or(Ok(Verdict::Drop), |value| {
+                    job.scan.judge(transaction, |bound| key.within(&value, bound, answers))
+                })
+            });
+            match before.and_then(|before| Ok([before, after?])) {
+                Ok(verdicts) if verdicts.contains(&Verdict::Wait) => return Ok(None),
+                Ok([before, after]) => {
+                    return Ok(Some(Kept { before: before == Verdict::Publish, after: after == Verdict::Publish }));
+                }
+                Err(Unanswered::Ask) => {
+                    let through =
+                        |bound: &Bound| if let Bound::Through(key) = bound { Some(key.clone()) } else { None };
+                    let bounds = job.scan.bounds().filter_map(through).collect();
+                    let mut keys = keys_ahead(ahead, oid, key, positions.as_deref());
+                    keys.extend(images.iter().filter_map(|(_, row)| key.read(row, positions.as_deref()).ok()?));
+                    match self.source.control.compare_keys(key, keys, bounds).await {
+                        Ok(answers) => self.follower.answers.1 = answers,
+                        Err(error) if error.kind == Severity::Transient => return Err(error),
+                        // An enum's label or the type itself has changed since the bound or the key was read.
+                        Err(_) => self.start_over(oid),
+                    }
+                }
+                // With nothing dropped, the key is needed only to order the change after its `r` event.
+                Err(Unanswered::NoKey) if !job.request.folds => {
+                    if self.rounds.is_reading(oid) {
+                        return Ok(None);
+                    }
+                    job.scan.await_transaction(transaction.xid);
+                    return Ok(Some(Kept { before: images[0].0, after: images[1].0 }));
+                }
+                Err(Unanswered::NoKey) => self.start_over(oid),
+            }
+        }
+    }
+
+    async fn publish_change(
+        &mut self,
+        oid: Oid,
+        operation: Operation,
+        kept: Kept,
+        mut bytes: &[u8],
+        tuples: &mut Tuples,
+        transaction: &Transaction,
+    ) -> Result<()> {
+        let Some(Streamed::Captured(_, captured)) = self.follower.relations.get_mut(&oid) else { return Ok(()) };
+        let Captured { plan, name, .. } = &mut **captured;
+        let events = &self.config.events;
+        let (before, after) = (Row { bytes, spans: &tuples.old }, Row { bytes, spans: &tuples.new });
+        let has_old = !tuples.old.is_empty();
+        let tombstones = events.tombstones && plan.key().allows_tombstones();
+        let kinds: &[Kind] = match (operation, kept.before, kept.after) {
+            (_, false, false) => &[],
+            (Operation::Insert, ..) if events.skipped.create => &[],
+            (Operation::Update { .. }, ..) if events.skipped.update => &[],
+            (Operation::Delete, ..) if events.skipped.delete => &[],
+            (_, false, true) => &[Kind::Create],
+            (_, true, false) => &[Kind::Delete, Kind::Tombstone][..1 + usize::from(tombstones)],
+            _ if !has_old => &[Kind::UpdateWithoutBefore],
+            _ if plan.key().columns.iter().any(|&column| before.cell(column) != after.cell(column)) => match tombstones
+            {
+                true => &[Kind::MovedDelete, Kind::MovedTombstone, Kind::MovedCreate],
+                false => &[Kind::MovedDelete, Kind::MovedCreate],
+            },
+            _ if events.skip_unchanged && plan.table().identity == Identity::Full && !plan.differ(&before, &after) => {
+                &[]
+            }
+            _ => &[Kind::Update],
+        };
+        let Some(&last) = kinds.last() else { return Ok(()) };
+        if operation == Operation::Delete && !plan.key().is_in_identity(plan.table()) {
+            self.ledger.diverge(oid, Divergence::DeleteWithoutKey);
+        }
+
+        // A consumer has no earlier value for a new key, and cannot spot a missing number. The row's
+        // present value stands in; if that is newer, the change that made it is still to come.
+        let mut extended = Vec::new();
+        if kept.after && tuples.new.contains(&Span::Unchanged) {
+            let is_first = matches!(last, Kind::Create | Kind::MovedCreate);
+            let is_needed = |&i: &usize| {
+                after.cell(i) == Cell::Unchanged
+                    && plan.uses(i)
+                    && (is_first || !plan.has_placeholder(i) || plan.key().columns.contains(&i))
+            };
+            let columns: Vec<_> = (0..tuples.new.len()).filter(is_needed).collect();
+            if !columns.is_empty() {
+                let control = &self.source.control;
+                Box::pin(control.await_visible(transaction.xid, Duration::from_secs(1))).await?;
+                match Box::pin(control.reselect(plan.table(), &after, &columns)).await {
+                    Ok(values) => {
+                        extended.extend_from_slice(bytes);
+                        for (column, value) in columns.into_iter().zip(values.into_iter().flatten()) {
+                            tuples.new[column] = value
+                                .map_or(Span::Unchanged, |value| Span::append(&mut extended, Some(value.as_bytes())));
+                        }
+                        bytes = &extended;
+                    }
+                    Err(error) if error.kind == Severity::Transient => return Err(error),
+                    Err(error) => tracing::warn!(
+                        "{name}: an unchanged TOAST value could not be read, so its placeholder is published: {error}"
+                    ),
+                }
+            }
+        }
+
+        let (before, after) = (Row { bytes, spans: &tuples.old }, Row { bytes, spans: &tuples.new });
+        for &kind in kinds {
+            if events.transaction_topic.is_some() && !matches!(kind, Kind::Tombstone | Kind::MovedTombstone) {
+                self.follower.stamp.order = self.ledger.position.count_event(name);
+            }
+            self.publisher.emit(plan, kind, &Event { before, after, stamp: &self.follower.stamp }).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn truncate(&mut self, oids: &[Oid], transaction: &Transaction) -> Result<()> {
+        for &oid in oids {
+            self.look_up(oid, transaction).await?;
+            let Some(Streamed::Captured(_, captured)) = self.follower.relations.get_mut(&oid) else { continue };
+            self.ledger.edit(oid, |known| known.files.iter_mut().for_each(|(_, file)| *file = UNKNOWN_FILE));
+            if self.config.events.skipped.truncate {
+                self.follower.skipped_truncates += 1;
+                if self.ledger.jobs.get_mut(&oid).is_none_or(|job| job.scan.skip_truncate(transaction)) {
+                    self.ledger.diverge(oid, Divergence::TruncateSkipped);
+                }
+                continue;
+            }
+            if self.config.events.transaction_topic.is_some() {
+                self.follower.stamp.order = self.ledger.position.count_event(&captured.name);
+            }
+            let event = Event { before: Row::default(), after: Row::default(), stamp: &self.follower.stamp };
+            self.publisher.emit(&mut captured.plan, Kind::Truncate, &event).await?;
+            // The topic now folds to an empty table, and the stream carries all that follows.
+            self.rounds.cancel(oid);
+            self.ledger.end_job(oid);
+            self.ledger.edit(oid, |known| known.diverged = None);
+        }
+        Ok(())
+    }
+
+    pub(super) fn start_over(&mut self, oid: Oid) {
+        self.rounds.cancel(oid);
+        self.ledger.start_over(oid);
+        self.follower.answers = Default::default();
+    }
+}

@@ -1,0 +1,165 @@
+//! The live form of the checkpoint: the position, the inventory, and the reads that are owed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use crate::model::checkpoint::{Bound, Checkpoint, Progress, State};
+use crate::model::inventory::{Divergence, Inventory, Known, Request};
+use crate::model::{Oid, Position, TableName};
+use crate::postgres::chunks::Source;
+use crate::snapshot::Scan;
+
+/// A read of one table, from its request until the stream has passed its last window.
+pub struct Job {
+    pub name: TableName,
+    pub request: Request,
+    pub scan: Scan,
+    pub source: Arc<Source>,
+    /// Whether a row may be published twice without harm.
+    pub upsert: bool,
+    /// Its rows are events, so none of its changes may be left to a snapshot.
+    pub outbox: bool,
+    pub estimated_rows: u64,
+    /// Smaller goes first; then in order of name.
+    pub rank: u64,
+    pub has_rows: Option<bool>,
+    /// It turned up while other tables were flowing, which must not stop because of it.
+    pub late: bool,
+    pub setbacks: u32,
+    pub retry_at: Option<Instant>,
+}
+
+impl Job {
+    pub fn has_rows_left(&self) -> bool {
+        self.scan.progress.cursor != Bound::End
+    }
+
+    pub fn is_backing_off(&self) -> bool {
+        self.retry_at.is_some_and(|at| at > Instant::now())
+    }
+
+    pub fn order(&self) -> (bool, u64, &TableName) {
+        (!self.request.blocking, self.rank, &self.name)
+    }
+}
+
+pub struct Ledger {
+    pub position: Position,
+    /// Its `progress` lives in the jobs.
+    pub state: State,
+    tables: Arc<Inventory>,
+    pub jobs: BTreeMap<Oid, Job>,
+    /// Something other than the position has changed since the last checkpoint.
+    pub changed: bool,
+}
+
+impl Ledger {
+    pub fn new(Checkpoint { position, state, tables }: Checkpoint) -> Self {
+        Self { position, state, tables, jobs: BTreeMap::new(), changed: true }
+    }
+
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        self.changed = false;
+        let begun =
+            |progress: &&Progress| progress.cursor != Bound::Start || progress.torn || progress.window.is_some();
+        let progress =
+            self.jobs.iter().filter_map(|(oid, job)| Some((*oid, Some(&job.scan.progress).filter(begun)?.clone())));
+        let state = State { progress: progress.collect(), ..self.state.clone() };
+        Checkpoint { position: self.position.clone(), state, tables: self.tables.clone() }
+    }
+
+    pub fn tables(&self) -> &Inventory {
+        &self.tables
+    }
+
+    pub fn put(&mut self, oid: Oid, known: Known) {
+        if self.tables.get(&oid) != Some(&known) {
+            Arc::make_mut(&mut self.tables).insert(oid, known);
+            self.changed = true;
+        }
+    }
+
+    pub fn edit(&mut self, oid: Oid, edit: impl FnOnce(&mut Known)) {
+        if let Some(mut known) = self.tables.get(&oid).cloned() {
+            edit(&mut known);
+            self.put(oid, known);
+        }
+    }
+
+    pub fn forget(&mut self, oid: Oid) {
+        self.end_job(oid);
+        self.changed |= Arc::make_mut(&mut self.tables).remove(&oid).is_some();
+    }
+
+    pub fn end_job(&mut self, oid: Oid) -> Option<Job> {
+        self.edit(oid, |known| (known.request, known.mending) = (None, false));
+        let job = self.jobs.remove(&oid);
+        self.state.begun &= self.jobs.values().any(|job| !job.request.incremental);
+        job
+    }
+
+    /// Whether the topic holds nothing of the table yet, so that nothing in it can be out of date.
+    pub fn is_untouched(&self, oid: Oid) -> bool {
+        match self.jobs.get(&oid) {
+            Some(job) => job.scan.is_untouched(),
+            None => {
+                let folds =
+                    self.tables.get(&oid).and_then(|known| known.request.as_ref()).is_some_and(|request| request.folds);
+                folds && !self.state.progress.contains_key(&oid)
+            }
+        }
+    }
+
+    /// Keeps the first reason, unless a new snapshot would mend that one and not this.
+    pub fn diverge(&mut self, oid: Oid, reason: Divergence) {
+        self.edit(oid, |known| {
+            known.mending = false;
+            if known.diverged.is_none_or(|old| old.is_mended_by_reading() && !reason.is_mended_by_reading()) {
+                known.diverged = Some(reason);
+                report_divergence(known);
+            }
+        });
+    }
+
+    /// Reads a table from its start because its cursor has lost its meaning. Rows already published
+    /// will be published again, so from here on no change is dropped.
+    pub fn start_over(&mut self, oid: Oid) {
+        let Some(job) = self.jobs.get_mut(&oid) else { return };
+        tracing::warn!("{}: the snapshot starts over, because it cannot go on from where it was", job.name);
+        job.request.folds = false;
+        job.scan = Scan::new(Progress { key: job.source.key.signature(), ..Progress::default() }, false);
+        let (request, upsert) = (job.request.clone(), job.upsert);
+        self.changed = true;
+        self.edit(oid, |known| known.request = Some(request));
+        if !upsert {
+            self.diverge(oid, Divergence::ReadRestarted);
+        }
+    }
+
+    /// Drops the windows that the stream has passed, and ends the jobs that are then complete.
+    pub fn settle(&mut self) {
+        let position = self.position.lsn;
+        let finished = |(oid, job): (&Oid, &mut Job)| {
+            job.scan.pass(position);
+            job.scan.is_finished().then_some(*oid)
+        };
+        for oid in self.jobs.iter_mut().filter_map(finished).collect::<Vec<_>>() {
+            self.edit(oid, |known| {
+                if known.diverged.take_if(|_| known.mending).is_some() {
+                    tracing::info!("{} matches its topic again", known.name);
+                }
+            });
+            self.end_job(oid);
+        }
+    }
+}
+
+pub fn report_divergence(known: &Known) {
+    if let Some(reason) = known.diverged {
+        let remedy =
+            if reason.is_mended_by_reading() { "; if it has a unique key, `pgwake snapshot` mends that" } else { "" };
+        tracing::warn!("{} has diverged from its topic: {reason}{remedy}", known.name);
+    }
+}

@@ -1,0 +1,71 @@
+//! The one place that joins PostgreSQL to Kafka.
+//!
+//! A session runs from the committed offset until a stop or a failure. It keeps nothing that the
+//! offset does not restore, so every transient failure has one recovery: a new session.
+//!
+//! One task decides the order of all records. It takes blocks of the stream and pieces of
+//! snapshots, encodes them into batches, and hands each batch to the sink's thread together with
+//! the checkpoint that holds once the batch is published.
+
+mod changes;
+mod follow;
+mod heartbeat;
+mod ledger;
+pub mod preflight;
+mod publisher;
+mod rounds;
+mod rows;
+mod session;
+mod signals;
+mod sink;
+mod startup;
+mod stdout;
+mod survey;
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::config::Config;
+use crate::error::{Result, fatal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Kafka,
+    /// JSON lines from a temporary slot. Nothing is remembered.
+    Stdout,
+}
+
+/// Runs one session, and calls `started` once it is under way. Returns `Ok` after a stop, or when
+/// a snapshot-only connector has finished.
+pub async fn run(
+    config: Arc<Config>,
+    output: Output,
+    mut stop: watch::Receiver<bool>,
+    started: impl FnOnce(),
+) -> Result<()> {
+    let cluster = crate::kafka::Cluster::new(&config);
+    let session = tokio::select! {
+        session = startup::start(config, output, &cluster) => session,
+        () = stopped(&mut stop) => Ok(None),
+    };
+    let result = match session {
+        Ok(Some(session)) => {
+            started();
+            session.run(stop).await
+        }
+        other => other.map(drop),
+    };
+    cluster.cancel();
+    result
+}
+
+pub async fn stopped(stop: &mut watch::Receiver<bool>) {
+    let _ = stop.wait_for(|stop| *stop).await;
+}
+
+/// Runs librdkafka's blocking calls.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let span = tracing::Span::current();
+    tokio::task::spawn_blocking(move || span.in_scope(work)).await.map_err(|error| fatal!("internal error: {error}"))?
+}

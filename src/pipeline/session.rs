@@ -1,0 +1,281 @@
+//! The session's state, and the loop that takes turns between its sources of work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::follow::Follower;
+use super::heartbeat::Heartbeat;
+use super::ledger::Ledger;
+use super::publisher::Publisher;
+use super::rounds::Rounds;
+use super::signals::SignalTopic;
+use super::survey::{Occasion, Surveyor};
+use crate::config::{Config, PublicationMode, SnapshotMode};
+use crate::error::{Error, Result, fatal, transient};
+use crate::kafka::Cluster;
+use crate::model::Lsn;
+use crate::postgres::catalog::Catalog;
+use crate::postgres::publication;
+use crate::postgres::replication::Replication;
+use crate::postgres::server::Server;
+use crate::postgres::slot::Slot;
+use crate::postgres::stream::Stream;
+use crate::postgres::{Connection, Connector};
+
+/// Records that nobody marked urgent wait in the batch at most this long.
+const LINGER: Duration = Duration::from_millis(100);
+/// How often an offset is committed alone while only other tables change, so that the slot moves.
+const IDLE_COMMIT: Duration = Duration::from_secs(2);
+/// And while nothing changes. Only a commit shows that a broker is down, or that a rival has taken over.
+const PROBE_COMMIT: Duration = Duration::from_secs(10);
+
+/// The database, and the names of what the session uses in it.
+pub struct Source {
+    pub connector: Connector,
+    /// For the catalog and other short questions.
+    pub control: Connection,
+    pub server: Server,
+    pub slot: String,
+    pub publication: String,
+    pub publication_mode: PublicationMode,
+    pub temporary: bool,
+}
+
+impl Source {
+    pub fn catalog(&self) -> Catalog<'_> {
+        Catalog { connection: &self.control, publication: &self.publication }
+    }
+}
+
+pub struct Session {
+    pub(super) config: Arc<Config>,
+    pub(super) source: Source,
+    pub(super) cluster: Cluster,
+    pub(super) ledger: Ledger,
+    pub(super) publisher: Publisher,
+    pub(super) follower: Follower,
+    pub(super) rounds: Rounds,
+    pub(super) surveyor: Surveyor,
+    pub(super) heartbeat: Option<Heartbeat>,
+    pub(super) signal_topic: Option<SignalTopic>,
+    /// Until streaming starts.
+    replication: Option<Replication>,
+    stream: Option<Stream>,
+    /// The position in the last checkpoint sent.
+    sent_lsn: Lsn,
+}
+
+async fn optional<T>(future: Option<impl Future<Output = T>>) -> T {
+    match future {
+        Some(future) => future.await,
+        None => std::future::pending().await,
+    }
+}
+
+impl Session {
+    pub(super) fn new(
+        config: Arc<Config>,
+        source: Source,
+        replication: Replication,
+        ledger: Ledger,
+        publisher: Publisher,
+        cluster: Cluster,
+    ) -> Self {
+        Self {
+            heartbeat: Heartbeat::new(&config.events, &source.connector),
+            follower: Follower::default(),
+            rounds: Rounds::default(),
+            surveyor: Surveyor::default(),
+            signal_topic: None,
+            replication: Some(replication),
+            stream: None,
+            sent_lsn: Lsn(0),
+            config,
+            source,
+            cluster,
+            ledger,
+            publisher,
+        }
+    }
+
+    pub async fn run(mut self, stop: watch::Receiver<bool>) -> Result<()> {
+        let (mut stopping, timeout) = (stop.clone(), self.config.stop_timeout);
+        let overdue = async move {
+            super::stopped(&mut stopping).await;
+            sleep(timeout).await;
+            fatal!(
+                "the last commit did not finish within task.shutdown.graceful.timeout.ms; the next start resumes from the one before"
+            )
+        };
+        // Whatever the loop is waiting for, these end it. Letting go of the replication connection
+        // at once is what allows PostgreSQL to shut down.
+        let (sink_failed, server_gone) = (self.publisher.sink.failure(), self.source.control.closed());
+        let result = tokio::select! {
+            result = self.work(stop) => result,
+            error = sink_failed => Err(error),
+            error = server_gone => Err(error),
+            error = overdue => Err(error),
+        };
+        let stream = self.stream.take();
+        let result = match result {
+            Ok(()) => self.wind_up(stream).await,
+            Err(error) => {
+                drop(stream);
+                Err(self.give_up(error).await)
+            }
+        };
+        if self.source.temporary && self.source.publication == self.source.slot {
+            self.rounds = Rounds::default();
+            let _ =
+                tokio::time::timeout(timeout, publication::drop(&self.source.control, &self.source.publication)).await;
+        }
+        result
+    }
+
+    /// The next session may start only when this one's producer is gone.
+    async fn give_up(&mut self, error: Error) -> Error {
+        self.rounds = Rounds::default();
+        // What is queued is sound, and committing it spares the next session the work.
+        if tokio::time::timeout(Duration::from_secs(2), self.publisher.sink.close()).await.is_err() {
+            self.cluster.cancel();
+            let _ = tokio::time::timeout(Duration::from_secs(5), self.publisher.sink.close()).await;
+        }
+        error
+    }
+
+    async fn wind_up(&mut self, stream: Option<Stream>) -> Result<()> {
+        if let Some(stream) = stream {
+            stream.close().await;
+        }
+        let encoder = &self.publisher.encoder;
+        tracing::info!(
+            "stopped at {} after {} records; {} values did not fit their schema, {} unchanged TOAST values were left out, {} truncates were skipped",
+            self.ledger.position.lsn,
+            self.publisher.records,
+            encoder.unfit_values,
+            encoder.placeholders(),
+            self.follower.skipped_truncates
+        );
+        let unwanted = self.config.capture.drop_slot_on_stop || self.is_complete() && self.ledger.state.owns_slot;
+        if unwanted && !self.source.temporary {
+            self.replication = None;
+            let deadline = Instant::now() + Duration::from_secs(5);
+            while let Err(error) = Slot::drop(&self.source.control, &self.source.slot).await {
+                if !error.has_sqlstate("55006") || Instant::now() > deadline {
+                    return Err(error);
+                }
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_complete(&self) -> bool {
+        self.config.snapshot.mode == SnapshotMode::InitialOnly && self.ledger.jobs.is_empty()
+    }
+
+    async fn work(&mut self, mut stop: watch::Receiver<bool>) -> Result<()> {
+        let mut stop_by = None;
+        let mut tick_at = Instant::now();
+        loop {
+            self.ledger.settle();
+            if stop_by.is_none() && self.is_complete() {
+                stop_by = Some(Instant::now() + self.config.stop_timeout / 2);
+            }
+            match stop_by {
+                Some(deadline)
+                    if !self.rounds.is_mid_chunk()
+                        && (!self.follower.in_transaction() || self.is_stream_held() || Instant::now() >= deadline) =>
+                {
+                    break;
+                }
+                Some(_) => self.follower.stop_at_commit = true,
+                None => self.start_round().await?,
+            }
+            let flows = !self.is_stream_held();
+            if flows {
+                self.start_stream().await?;
+            }
+            let has_work = flows && self.follower.can_proceed();
+            let wants_block = flows && self.follower.is_drained();
+            let busy = !self.publisher.is_empty() || self.ledger.changed || stop_by.is_some();
+            let wake_at = [
+                Some(tick_at),
+                busy.then(|| self.publisher.sent_at.max(Instant::now() - LINGER / 2) + LINGER),
+                self.next_retry(),
+            ];
+            let wake_at = wake_at.into_iter().flatten().min().unwrap_or(tick_at);
+            let wants_signal = !self.rounds.is_shared();
+            tokio::select! {
+                () = super::stopped(&mut stop), if stop_by.is_none() => stop_by = Some(Instant::now() + self.config.stop_timeout / 2),
+                () = std::future::ready(()), if has_work => self.follow().await?,
+                block = optional(self.stream.as_mut().map(Stream::next)), if wants_block => {
+                    self.follower.take(block?);
+                    self.follow().await?;
+                }
+                step = self.rounds.next() => self.take_step(step?).await?,
+                record = optional(self.signal_topic.as_mut().map(SignalTopic::next)), if wants_signal => self.take_signal_record(record?).await?,
+                () = sleep_until(wake_at) => {}
+            }
+            let now = Instant::now();
+            if now >= tick_at {
+                tick_at = self.tick().await?;
+            }
+            if (!self.publisher.is_empty() || self.ledger.changed) && now >= self.publisher.sent_at + LINGER {
+                self.flush(false).await?;
+            }
+        }
+        self.flush(true).await?;
+        self.publisher.sink.close().await
+    }
+
+    async fn start_stream(&mut self) -> Result<()> {
+        let Some(mut replication) = self.replication.take() else { return Ok(()) };
+        let (source, from) = (&self.source, self.ledger.position.lsn);
+        replication
+            .start(&source.slot, &source.publication, from)
+            .await
+            .map_err(|error| error.context(format!("cannot stream from the slot {}", source.slot)))?;
+        // Another consumer may have had the slot since it was checked, and the server would skip ahead in silence.
+        if Slot::find(&source.control, &source.slot)
+            .await?
+            .and_then(|slot| slot.confirmed)
+            .is_some_and(|confirmed| confirmed > from)
+        {
+            return Err(transient!("the slot {} has moved ahead of the offset", source.slot));
+        }
+        tracing::info!("streaming from {from}");
+        self.stream =
+            Some(Stream::new(replication, self.publisher.sink.committed.clone(), self.config.capture.status_interval));
+        Ok(())
+    }
+
+    /// The chores of about once a second. Returns when they are next due.
+    async fn tick(&mut self) -> Result<Instant> {
+        let mut next = Instant::now() + Duration::from_secs(1);
+        if self.stream.is_some() && !self.rounds.is_shared() {
+            self.tend_jobs().await?;
+            if self.surveyor.is_due(self.ledger.position.lsn) {
+                self.survey(Occasion::Running).await?;
+            }
+            next = self.beat().await?.map_or(next, |due| due.min(next));
+        }
+        let patience = if self.ledger.position.lsn == self.sent_lsn { PROBE_COMMIT } else { IDLE_COMMIT };
+        if self.publisher.sent_at.elapsed() >= patience {
+            self.flush(true).await?;
+        }
+        Ok(next)
+    }
+
+    /// Hands the batch to the sink. `urgent` asks for a commit at once.
+    pub(super) async fn flush(&mut self, urgent: bool) -> Result<()> {
+        self.ledger.settle();
+        self.ledger.changed = false;
+        self.sent_lsn = self.ledger.position.lsn;
+        let checkpoint = (!self.rounds.is_mid_chunk()).then(|| self.ledger.checkpoint());
+        self.publisher.send(checkpoint, urgent).await
+    }
+}

@@ -1,0 +1,143 @@
+//! The thread that publishes batches, and decides when to commit.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+use crate::error::{Error, Result, fatal};
+use crate::kafka::producer::KafkaWriter;
+use crate::model::Lsn;
+use crate::model::batch::Batch;
+use crate::model::checkpoint::Checkpoint;
+
+/// A transaction that nobody is waiting for ends at this age or size.
+const COMMIT_AGE: Duration = Duration::from_millis(250);
+const COMMIT_BYTES: usize = 32 << 20;
+/// Urgent batches that follow each other share a commit for this long.
+const URGENT_AGE: Duration = Duration::from_millis(50);
+
+pub trait Destination: Send {
+    fn write(&mut self, batch: &Batch) -> Result<()>;
+    fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()>;
+}
+
+impl Destination for KafkaWriter {
+    fn write(&mut self, batch: &Batch) -> Result<()> {
+        Self::write(self, batch)
+    }
+
+    fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        Self::commit(self, checkpoint)
+    }
+}
+
+struct Parcel {
+    batch: Batch,
+    /// `None` in the middle of a chunk, where no commit may fall.
+    checkpoint: Option<Checkpoint>,
+    urgent: bool,
+    _room: OwnedSemaphorePermit,
+}
+
+pub struct Sink {
+    parcels: Option<Sender<Parcel>>,
+    room: Arc<Semaphore>,
+    capacity: u32,
+    pub committed: watch::Receiver<Lsn>,
+    outcome: watch::Receiver<Option<Result<()>>>,
+}
+
+impl Sink {
+    pub fn spawn(mut destination: Box<dyn Destination>, queue_bytes: u32) -> Result<Self> {
+        let (parcels, queue) = channel();
+        let (announce, committed) = watch::channel(Lsn(0));
+        let (report, outcome) = watch::channel(None);
+        let span = tracing::Span::current();
+        let work = move || {
+            let result = span.in_scope(|| drain(&mut *destination, &queue, &announce));
+            drop((queue, destination));
+            report.send_replace(Some(result));
+        };
+        std::thread::Builder::new()
+            .name("sink".into())
+            .spawn(work)
+            .map_err(|error| fatal!("cannot start a thread: {error}"))?;
+        Ok(Self {
+            parcels: Some(parcels),
+            room: Arc::new(Semaphore::new(queue_bytes as usize)),
+            capacity: queue_bytes,
+            committed,
+            outcome,
+        })
+    }
+
+    /// Waits while the queue is full.
+    pub async fn send(&self, batch: Batch, checkpoint: Option<Checkpoint>, urgent: bool) -> Result<()> {
+        let size = (batch.size() + 4096).min(self.capacity as usize) as u32;
+        let room = self.room.clone().acquire_many_owned(size).await.ok();
+        let parcel = room.map(|_room| Parcel { batch, checkpoint, urgent, _room });
+        let sent = self.parcels.as_ref().zip(parcel).is_some_and(|(parcels, parcel)| parcels.send(parcel).is_ok());
+        if sent { Ok(()) } else { Err(self.failure().await) }
+    }
+
+    fn ended(&self) -> impl Future<Output = Result<()>> + use<> {
+        let mut outcome = self.outcome.clone();
+        async move {
+            let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+            outcome.unwrap_or_else(|| Err(fatal!("internal error: the sink's thread has died")))
+        }
+    }
+
+    /// Ends only if the sink fails.
+    pub fn failure(&self) -> impl Future<Output = Error> + use<> {
+        let ended = self.ended();
+        async {
+            match ended.await {
+                Ok(()) => std::future::pending().await,
+                Err(error) => error,
+            }
+        }
+    }
+
+    /// Waits until the queue is worked off and the destination is closed.
+    pub async fn close(&mut self) -> Result<()> {
+        self.parcels = None;
+        self.ended().await
+    }
+}
+
+fn drain(destination: &mut dyn Destination, queue: &Receiver<Parcel>, announce: &watch::Sender<Lsn>) -> Result<()> {
+    let mut next = None;
+    while let Some(mut parcel) = next.take().or_else(|| queue.recv().ok()) {
+        let (began, mut bytes, mut urgent) = (Instant::now(), 0, false);
+        let checkpoint = loop {
+            destination.write(&parcel.batch)?;
+            bytes += parcel.batch.size();
+            urgent |= parcel.urgent;
+            let checkpoint = parcel.checkpoint.take();
+            drop(parcel);
+            let Some(checkpoint) = checkpoint else {
+                let Ok(more) = queue.recv() else { return Ok(()) };
+                parcel = more;
+                continue;
+            };
+            let left = if urgent { URGENT_AGE } else { COMMIT_AGE }.saturating_sub(began.elapsed());
+            if left.is_zero() || bytes >= COMMIT_BYTES {
+                break checkpoint;
+            }
+            match queue.recv_timeout(if urgent { Duration::ZERO } else { left }) {
+                Ok(more) if more.urgent || !urgent => parcel = more,
+                Ok(more) => {
+                    next = Some(more);
+                    break checkpoint;
+                }
+                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break checkpoint,
+            }
+        };
+        destination.commit(&checkpoint)?;
+        announce.send_replace(checkpoint.position.lsn);
+    }
+    Ok(())
+}

@@ -1,0 +1,242 @@
+//! The SQL that reads a table: its chunks, their bounds, and single rows.
+
+use super::{Connection, literal};
+use crate::error::Result;
+use crate::model::checkpoint::{Bound, Key};
+use crate::model::{Row, Table, quote};
+use crate::snapshot::{Answers, ChunkKey, KeyColumn};
+
+fn relation(table: &Table) -> String {
+    // An inheritance child is published, and so read, as a table of its own.
+    format!("{}{}", if table.partitioned { "" } else { "ONLY " }, table.name.sql())
+}
+
+/// `left` against a key value. The operators are named with their schema, because an extension's
+/// type would otherwise be compared as text and sorted as itself.
+fn compare(
+    key: &ChunkKey,
+    left: impl Fn(usize, &KeyColumn) -> String,
+    operator: &str,
+    right: impl Fn(usize, &KeyColumn) -> String,
+) -> String {
+    let side = |term: &dyn Fn(usize, &KeyColumn) -> String| {
+        key.columns.iter().enumerate().map(|(i, column)| term(i, column)).collect::<Vec<_>>().join(", ")
+    };
+    let schema = key.columns.first().map_or("pg_catalog", |column| &column.sort.operators);
+    format!("({}) OPERATOR({schema}.{operator}) ({})", side(&left), side(&right))
+}
+
+fn value(key: &Key) -> impl Fn(usize, &KeyColumn) -> String {
+    |i, column| format!("{}::{}", literal(key.get(i).map_or("", String::as_str)), column.sort.cast)
+}
+
+fn column_of(prefix: &str) -> impl Fn(usize, &KeyColumn) -> String {
+    // A domain over an enum has no operators of its own.
+    move |_, column| {
+        format!(
+            "{prefix}{}{}",
+            quote(&column.name),
+            if column.is_domain { format!("::{}", column.sort.cast) } else { String::new() }
+        )
+    }
+}
+
+/// How one table is read.
+pub struct Source {
+    pub key: ChunkKey,
+    /// Where the key lies in a row.
+    pub key_positions: Vec<usize>,
+    relation: String,
+    from: String,
+    columns: String,
+    filter: String,
+    /// Some of the SQL is a user's.
+    custom: bool,
+}
+
+impl Source {
+    /// Reads exactly what the stream covers. Columns that are not `needed` come as NULL.
+    /// `query` replaces the table, and gives the names of its columns.
+    pub fn new(
+        table: &Table,
+        key: ChunkKey,
+        needed: impl Fn(usize) -> bool,
+        query: Option<(&str, &[String])>,
+        condition: Option<&str>,
+    ) -> Self {
+        let selected = |name: &String| query.is_none_or(|(_, names)| names.contains(name));
+        let key = if key.columns.iter().all(|column| selected(&column.name)) { key } else { ChunkKey::default() };
+        let key_positions = key.locate(table).unwrap_or_default();
+        let column = |(i, column): (usize, &crate::model::Column)| {
+            if (needed(i) || key_positions.contains(&i)) && selected(&column.name) {
+                quote(&column.name)
+            } else {
+                "NULL".into()
+            }
+        };
+        let filters = [table.row_filter.as_deref(), condition].into_iter().flatten();
+        Self {
+            relation: relation(table),
+            from: query
+                .map_or_else(|| relation(table), |(query, _)| format!("({query}\n) AS {}", quote(&table.name.table))),
+            columns: table.columns.iter().enumerate().map(column).collect::<Vec<_>>().join(", "),
+            filter: filters.map(|filter| format!("({filter}\n) AND ")).collect(),
+            custom: query.is_some() || condition.is_some(),
+            key_positions,
+            key,
+        }
+    }
+
+    pub(super) fn lock(&self) -> String {
+        format!("LOCK TABLE {} IN ACCESS SHARE MODE", self.relation)
+    }
+
+    /// Settings for a transaction that reads the table. With stale statistics the planner might
+    /// otherwise scan the whole table for every chunk.
+    pub(super) fn settings(&self, connection: &Connection) -> String {
+        match (self.custom, self.key.indexed) {
+            (true, _) => connection.own_search_path.clone(),
+            (false, true) => "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off".into(),
+            (false, false) => String::new(),
+        }
+    }
+
+    fn names(&self) -> String {
+        self.key.columns.iter().map(|column| quote(&column.name)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Keys above a bound, without NULL.
+    fn above(&self, bound: &Bound) -> String {
+        match (bound, self.key.columns.first()) {
+            (Bound::Through(key), _) => compare(&self.key, column_of(""), ">", value(key)),
+            (_, Some(first)) if self.key.nullable => format!("{} IS NOT NULL", quote(&first.name)),
+            _ => "true".into(),
+        }
+    }
+
+    fn select(&self, columns: &str, condition: &str) -> String {
+        let order = if self.key.columns.is_empty() { String::new() } else { format!(" ORDER BY {}", self.names()) };
+        format!("SELECT {columns} FROM {} WHERE {}{condition}{order}", self.from, self.filter)
+    }
+
+    /// The COPY statements for the keys above `from` through `to`. Without an index there is one
+    /// scan for all that is left, and if equal keys may differ in their text, a last column numbers them.
+    pub(super) fn copies(&self, from: &Bound, to: &Bound) -> Vec<String> {
+        let above = self.above(from);
+        let nulls = self
+            .key
+            .columns
+            .first()
+            .filter(|_| self.key.nullable)
+            .map(|first| format!("{} IS NULL", quote(&first.name)));
+        let mut columns = self.columns.clone();
+        let conditions = match (to, nulls) {
+            (Bound::Through(key), _) => {
+                vec![format!("{above} AND {}", compare(&self.key, column_of(""), "<=", value(key)))]
+            }
+            (_, Some(nulls)) if self.key.indexed => vec![above, nulls],
+            (_, Some(nulls)) => vec![format!("({above} OR {nulls})")],
+            (_, None) => vec![above],
+        };
+        if !self.key.indexed && !self.key.is_local() {
+            columns += &format!(", pg_catalog.dense_rank() OVER (ORDER BY {}) AS \"pgwake rank\"", self.names());
+        }
+        conditions.iter().map(|condition| format!("COPY ({}) TO STDOUT", self.select(&columns, condition))).collect()
+    }
+
+    /// The upper bounds of up to `count` chunks of about `rows` rows. A chunk holds all rows of its
+    /// last key, and a bound other than the end has rows beyond it.
+    pub(super) async fn cuts(
+        &self,
+        connection: &Connection,
+        from: &Bound,
+        count: usize,
+        rows: u64,
+    ) -> Result<Vec<Bound>> {
+        let mut cuts: Vec<Bound> = Vec::new();
+        while cuts.len() < count && cuts.last() != Some(&Bound::End) {
+            let mut cut = None;
+            if self.key.indexed {
+                let nth = self.select(&self.names(), &self.above(cuts.last().unwrap_or(from)));
+                let next = self.select("true", &compare(&self.key, column_of(""), ">", column_of("\"pgwake cut\".")));
+                let sql =
+                    format!("SELECT * FROM ({nth} OFFSET {} LIMIT 1) \"pgwake cut\" WHERE ({next} LIMIT 1)", rows - 1);
+                cut = connection.copy_rows(&sql).await?.pop().and_then(|row| row.into_iter().collect());
+            }
+            cuts.push(cut.map_or(Bound::End, Bound::Through));
+        }
+        Ok(cuts)
+    }
+
+    pub(super) async fn has_rows(&self, connection: &Connection) -> Result<bool> {
+        Ok(!connection
+            .copy_rows(&format!("SELECT 1 FROM {} WHERE {}true LIMIT 1", self.from, self.filter))
+            .await?
+            .is_empty())
+    }
+}
+
+impl Connection {
+    /// The names of the columns that a user's query returns.
+    pub async fn columns_of(&self, query: &str) -> Result<Vec<String>> {
+        self.run("BEGIN").await?;
+        self.run_as_written("").await?;
+        let statement = self.client.prepare(query).await;
+        self.run("ROLLBACK").await?;
+        Ok(statement?.columns().iter().map(|column| column.name().into()).collect())
+    }
+
+    /// Compares keys with bounds in an order that only PostgreSQL knows.
+    pub async fn compare_keys(&self, key: &ChunkKey, keys: Vec<Key>, bounds: Vec<Key>) -> Result<Answers> {
+        let arrays: Vec<Vec<&str>> =
+            (0..key.columns.len()).map(|i| keys.iter().map(|key| key[i].as_str()).collect()).collect();
+        let parameters: Vec<_> = arrays.iter().map(|array| array as _).collect();
+        let list = |item: fn(usize) -> String| (1..=arrays.len()).map(item).collect::<Vec<_>>().join(", ");
+        let typed = |i: usize, column: &KeyColumn| {
+            format!(
+                "k{}::{}{}",
+                i + 1,
+                column.sort.cast,
+                column.sort.collation.as_ref().map_or(String::new(), |name| format!(" COLLATE {name}"))
+            )
+        };
+        let tests: Vec<_> = bounds.iter().map(|bound| compare(key, typed, "<=", value(bound))).collect();
+        let sql = format!(
+            "SELECT {} FROM unnest({}) WITH ORDINALITY AS keys ({}, n) ORDER BY n",
+            tests.join(", "),
+            list(|i| format!("${i}::text[]")),
+            list(|i| format!("k{i}"))
+        );
+        let rows = self.client.query(&sql, &parameters).await?;
+        let answers = |(i, bound)| {
+            Ok((
+                bound,
+                keys.iter().zip(&rows).map(|(key, row)| Ok((key.clone(), row.try_get(i)?))).collect::<Result<_>>()?,
+            ))
+        };
+        bounds.into_iter().enumerate().map(answers).collect()
+    }
+
+    /// The present values of some columns of the row with this identity, if it still exists.
+    pub async fn reselect(
+        &self,
+        table: &Table,
+        row: &Row<'_>,
+        columns: &[usize],
+    ) -> Result<Option<Vec<Option<String>>>> {
+        let equality = |(i, column): (usize, &crate::model::Column)| {
+            let (schema, cast) = column
+                .sort
+                .as_ref()
+                .map_or(("pg_catalog", String::new()), |sort| (&sort.operators, format!("::{}", sort.cast)));
+            Some(format!("{}{cast} OPERATOR({schema}.=) {}{cast}", quote(&column.name), literal(&row.string(i)?)))
+        };
+        let identity: Option<Vec<_>> =
+            table.columns.iter().enumerate().filter(|(_, column)| column.in_identity).map(equality).collect();
+        let Some(identity) = identity.filter(|identity| !identity.is_empty()) else { return Ok(None) };
+        let names: Vec<_> = columns.iter().map(|&i| quote(&table.columns[i].name)).collect();
+        let sql =
+            format!("SELECT {} FROM {} WHERE {} LIMIT 1", names.join(", "), relation(table), identity.join(" AND "));
+        Ok(self.copy_rows(&sql).await?.pop())
+    }
+}

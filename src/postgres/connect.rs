@@ -1,0 +1,236 @@
+//! SQL connections, all to one host and with the same session settings.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
+use tokio::io::BufReader;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio_postgres::config::SslMode as Negotiation;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Client, SimpleQueryMessage, Statement};
+
+use super::Task;
+use super::tls::Tls;
+use crate::config::{Database, SslMode};
+use crate::error::{Error, Kind, Result, fatal, transient};
+use crate::wire::copy;
+
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A role's or a database's own settings would change the text of values, hide rows, or end a long read.
+pub(super) const SESSION: &str = "
+    SET search_path = ''; SET TimeZone = 'UTC'; SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres;
+    SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C'; SET client_encoding = 'UTF8';
+    SET standard_conforming_strings = on; SET quote_all_identifiers = off; SET row_security = off; SET jit = off;
+    SET synchronous_commit = local; SET default_transaction_isolation = 'read committed';
+    SELECT set_config(name, '0', false) FROM unnest(ARRAY['statement_timeout', 'lock_timeout', 'transaction_timeout',
+        'idle_in_transaction_session_timeout', 'idle_session_timeout']) name WHERE current_setting(name, true) IS NOT NULL";
+
+/// Opens connections to the host that was chosen once, so that all of a session's see one server.
+#[derive(Clone)]
+pub struct Connector {
+    pub(super) database: Database,
+    pub(super) host: String,
+    port: u16,
+    pub(super) tls: Tls,
+    pub(super) negotiation: Negotiation,
+    pub(super) application: String,
+}
+
+impl Connector {
+    /// Picks the first primary among the hosts, or else the first standby.
+    pub async fn choose(database: &Database, application: &str) -> Result<(Self, Connection)> {
+        let tls = Tls::new(database)?;
+        let negotiations: &[_] = match database.ssl_mode {
+            SslMode::Disable => &[Negotiation::Disable],
+            SslMode::Allow => &[Negotiation::Disable, Negotiation::Require],
+            SslMode::Prefer => &[Negotiation::Prefer],
+            _ => &[Negotiation::Require],
+        };
+        let (mut standby, mut failures) = (None, Vec::<Error>::new());
+        for (host, port) in &database.hosts {
+            for &negotiation in negotiations {
+                let (database, tls) = (database.clone(), tls.clone());
+                let connector = Self {
+                    database,
+                    host: host.clone(),
+                    port: *port,
+                    tls,
+                    negotiation,
+                    application: application.into(),
+                };
+                match connector.connect().await {
+                    Ok(connection) if !connection.is_standby => return Ok((connector, connection)),
+                    Ok(connection) => {
+                        standby.get_or_insert((connector, connection));
+                        break;
+                    }
+                    Err(error) => failures.push(error),
+                }
+            }
+        }
+        standby.ok_or_else(|| {
+            let kind =
+                if failures.iter().any(|error| error.kind == Kind::Transient) { Kind::Transient } else { Kind::Fatal };
+            Error::new(kind, failures.iter().map(Error::to_string).collect::<Vec<_>>().join("; "))
+        })
+    }
+
+    pub(super) async fn socket(&self) -> Result<TcpStream> {
+        let socket = TcpStream::connect((&*self.host, self.port)).await.map_err(|error| transient!("{error}"))?;
+        let _ = socket.set_nodelay(true);
+        if self.database.keepalive {
+            let probes = socket2::TcpKeepalive::new()
+                .with_time(Duration::from_secs(30))
+                .with_interval(Duration::from_secs(10))
+                .with_retries(3);
+            let _ = socket2::SockRef::from(&socket).set_tcp_keepalive(&probes);
+        }
+        Ok(socket)
+    }
+
+    /// Bounds an attempt to connect, and adds where it went and what to look at.
+    pub(super) async fn attempt<T>(&self, purpose: &str, connect: impl Future<Output = Result<T>>) -> Result<T> {
+        let result = tokio::time::timeout(CONNECT_TIMEOUT, connect).await;
+        result.unwrap_or_else(|_| Err(transient!("no answer in {} seconds", CONNECT_TIMEOUT.as_secs()))).map_err(
+            |error| {
+                let remedy = match &error {
+                    error if error.has_sqlstate("28") || error.message.contains("password") => {
+                        "check database.user, database.password and pg_hba.conf"
+                    }
+                    error if error.has_sqlstate("3D000") => "check database.dbname",
+                    error if error.has_sqlstate("42501") => "grant the role CONNECT on the database, and REPLICATION",
+                    error if error.message.contains("TLS") => "check database.sslmode and the certificates",
+                    _ => "check database.hostname and database.port, and that the server is running",
+                };
+                let cause = error.message.trim_start_matches("PostgreSQL: ");
+                Error::new(
+                    error.kind,
+                    format!("cannot connect to PostgreSQL at {}:{}{purpose}: {cause}; {remedy}", self.host, self.port),
+                )
+            },
+        )
+    }
+
+    pub async fn connect(&self) -> Result<Connection> {
+        self.attempt("", self.open()).await
+    }
+
+    async fn open(&self) -> Result<Connection> {
+        let mut config = tokio_postgres::Config::new();
+        config
+            .user(&self.database.user)
+            .dbname(&self.database.name)
+            .application_name(&self.application)
+            .ssl_mode(self.negotiation);
+        if let Some(password) = &self.database.password {
+            config.password(password.expose_secret());
+        }
+        let tls = postgres_openssl::TlsConnector::new(self.tls.configure()?, &self.host);
+        // tokio-postgres reads 8 kB at a time, which would cost a COPY many system calls.
+        let (client, driver) =
+            config.connect_raw(BufReader::with_capacity(128 << 10, self.socket().await?), tls).await?;
+        let (report, closed) = watch::channel(None);
+        let driver = Task::spawn(async move { drop(report.send(driver.await.err().map(Error::from))) });
+        for statement in &self.database.initial_statements {
+            client
+                .batch_execute(statement)
+                .await
+                .map_err(|error| Error::from(error).context("database.initial.statements"))?;
+        }
+        let mut connection = Connection {
+            client,
+            closed,
+            _driver: driver,
+            statements: Mutex::default(),
+            is_standby: false,
+            money_digits: 2,
+            own_search_path: String::new(),
+        };
+        let facts = "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.scale('0'::pg_catalog.money::numeric), pg_catalog.array_to_json(pg_catalog.current_schemas(false))";
+        let [standby, digits, search_path] = connection.row(&format!("{facts}; {SESSION}")).await?;
+        (connection.is_standby, connection.money_digits) = (standby == "t", digits.parse().unwrap_or(2));
+        let schemas: Vec<String> = serde_json::from_str(&search_path).unwrap_or_default();
+        let schemas: Vec<_> =
+            schemas.iter().map(|schema| crate::model::quote(schema)).chain(["pg_temp".into()]).collect();
+        connection.own_search_path = format!("SET LOCAL search_path = {}", schemas.join(", "));
+        // Lets the server end a long sort once pgwake is gone. Not every platform has it.
+        let _ = connection.run("SET client_connection_check_interval = 2000").await;
+        Ok(connection)
+    }
+}
+
+pub struct Connection {
+    pub(super) client: Client,
+    closed: watch::Receiver<Option<Error>>,
+    _driver: Task<()>,
+    statements: Mutex<HashMap<&'static str, Statement>>,
+    pub is_standby: bool,
+    pub money_digits: i32,
+    /// Restores the role's search path for one transaction, for SQL that a user wrote.
+    pub(super) own_search_path: String,
+}
+
+impl Connection {
+    /// Ends when the connection does. A fast shutdown ends it at once, while a WAL sender lingers.
+    pub fn closed(&self) -> impl Future<Output = Error> + use<> {
+        let mut closed = self.closed.clone();
+        async move {
+            let _ = closed.changed().await;
+            let cause = closed.borrow().as_ref().map_or("PostgreSQL closed the connection".into(), Error::to_string);
+            Error::new(Kind::Transient, cause)
+        }
+    }
+
+    pub async fn run(&self, sql: &str) -> Result<()> {
+        Ok(self.client.batch_execute(sql).await?)
+    }
+
+    /// Runs a user's statement with the search path that they expect.
+    pub async fn run_as_written(&self, sql: &str) -> Result<()> {
+        self.run(&format!("{}; {sql}", self.own_search_path)).await
+    }
+
+    /// The first row, as text, with NULL as the empty string.
+    pub(super) async fn row<const N: usize>(&self, sql: &str) -> Result<[String; N]> {
+        let first = self.client.simple_query(sql).await?.into_iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => {
+                Some(std::array::from_fn(|i| row.try_get(i).ok().flatten().unwrap_or_default().into()))
+            }
+            _ => None,
+        });
+        first.ok_or_else(|| fatal!("PostgreSQL returned no row where one was expected"))
+    }
+
+    /// Each row of a prepared query whose only column is JSON as text.
+    pub(super) async fn json<T: DeserializeOwned>(
+        &self,
+        sql: &'static str,
+        parameters: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<T>> {
+        let known = self.statements.lock().ok().and_then(|statements| statements.get(sql).cloned());
+        let statement = match known {
+            Some(statement) => statement,
+            None => self.client.prepare(sql).await?,
+        };
+        if let Ok(mut statements) = self.statements.lock() {
+            statements.entry(sql).or_insert_with(|| statement.clone());
+        }
+        let parse = |row: tokio_postgres::Row| {
+            serde_json::from_str(row.try_get(0)?)
+                .map_err(|error| fatal!("PostgreSQL's catalog has an unexpected form: {error}"))
+        };
+        self.client.query(&statement, parameters).await?.into_iter().map(parse).collect()
+    }
+
+    /// A few rows in the text that the stream uses. It is one statement, whatever `query` holds.
+    pub(super) async fn copy_rows(&self, query: &str) -> Result<Vec<Vec<Option<String>>>> {
+        let lines: Vec<_> = self.client.copy_out(&format!("COPY ({query}\n) TO STDOUT")).await?.try_collect().await?;
+        lines.iter().map(|line| Ok(copy::parse_line(line)?)).collect()
+    }
+}

@@ -1,0 +1,220 @@
+//! The connections that read chunks, and the transactions that they do it in.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use futures_util::{TryFutureExt, TryStreamExt};
+use tokio::sync::mpsc;
+
+use super::chunks::Source;
+use super::{Connection, Connector, literal};
+use crate::error::Result;
+use crate::model::checkpoint::{Bound, Key};
+use crate::wire::copy;
+
+/// A reader holds at most two pieces: one that waits, and one that it fills.
+pub const PIECE_BYTES: usize = 2 << 20;
+/// A cursor is stored in every offset, so an unindexed scan does not stop at a longer key.
+const MAX_KEY_BYTES: usize = 16 << 10;
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+
+/// Lines of COPY output, in key order.
+pub struct Piece {
+    pub lines: Vec<u8>,
+    /// Set if these are the last rows through that bound.
+    pub reached: Option<Bound>,
+}
+
+/// One round of reading: some chunks of one table under one snapshot.
+#[derive(Clone)]
+pub struct Round {
+    pub source: std::sync::Arc<Source>,
+    pub from: Bound,
+    pub chunks: usize,
+    pub rows: u64,
+}
+
+pub struct Readers {
+    connector: Connector,
+    connections: Vec<Connection>,
+    threads: usize,
+    lock_timeout: Duration,
+    /// Each connection stays in a transaction under a slot's snapshot. A savepoint lets go of its locks.
+    shared: bool,
+}
+
+impl Readers {
+    pub fn new(connector: Connector, threads: usize, lock_timeout: Duration) -> Self {
+        Self { connector, connections: Vec::new(), threads, lock_timeout, shared: false }
+    }
+
+    async fn grow(&mut self, count: usize) -> Result<()> {
+        while self.connections.len() < count.min(self.threads) {
+            let connection = self.connector.connect().await?;
+            connection
+                .run(&format!("SET lock_timeout = {}", self.lock_timeout.as_millis().clamp(1, i32::MAX as u128)))
+                .await?;
+            self.connections.push(connection);
+        }
+        Ok(())
+    }
+
+    /// Makes every later round read under a slot's exported snapshot.
+    pub async fn share(&mut self, snapshot: &str) -> Result<()> {
+        self.grow(self.threads).await?;
+        for connection in &self.connections {
+            connection
+                .run(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}; SAVEPOINT round", literal(snapshot)))
+                .await?;
+        }
+        self.shared = true;
+        Ok(())
+    }
+
+    /// The connection whose snapshot a round reads under. There is one after [`Self::prepare`].
+    pub fn lead(&self) -> &Connection {
+        &self.connections[0]
+    }
+
+    fn end(&self) -> &'static str {
+        if self.shared { "ROLLBACK TO round" } else { "ROLLBACK" }
+    }
+
+    pub async fn release(&self) -> Result<()> {
+        match self.connections.first() {
+            Some(lead) => lead.run(self.end()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Ends whatever a failed round left open. Only a shared snapshot is worth the connections.
+    pub async fn reset(mut self) -> Result<Self> {
+        if !self.shared {
+            self.connections.clear();
+        }
+        for connection in &self.connections {
+            connection.run(self.end()).await?;
+        }
+        Ok(self)
+    }
+
+    pub async fn has_rows(&mut self, source: &Source) -> Result<bool> {
+        self.grow(1).await?;
+        let begin = if self.shared { "" } else { BEGIN };
+        self.lead().run(&format!("{begin}; {}", source.settings(self.lead()))).await?;
+        let answer = source.has_rows(self.lead()).await;
+        self.release().await.and(answer)
+    }
+
+    /// Finds the round's bounds, and leaves the lead in a transaction that has locked the table but
+    /// not yet taken its snapshot. A table rewritten between a snapshot and its lock reads as empty.
+    pub async fn prepare(&mut self, round: &Round) -> Result<Vec<Bound>> {
+        self.grow(1).await?;
+        let (lead, source) = (self.lead(), &round.source);
+        let enter = format!("{}; {}", source.lock(), source.settings(lead));
+        lead.run(&format!("{}; {enter}", if self.shared { "" } else { BEGIN })).await?;
+        let cuts = source.cuts(lead, &round.from, round.chunks, round.rows).await?;
+        // Any keys serve as bounds, so the older snapshot that found them does no harm.
+        if !self.shared && source.key.indexed {
+            lead.run(&format!("ROLLBACK; {BEGIN}; {enter}")).await?;
+        }
+        Ok(cuts)
+    }
+
+    /// Reads the chunks that end at `cuts`, and sends their pieces in order.
+    pub async fn read(&mut self, round: &Round, cuts: &[Bound], out: mpsc::Sender<Piece>) -> Result<()> {
+        self.grow(cuts.len()).await?;
+        let workers = self.enlist(&round.source, cuts.len()).await?;
+        let (senders, mut receivers): (Vec<_>, Vec<_>) = workers.iter().map(|_| mpsc::channel(1)).unzip();
+        let senders = if workers.len() == 1 { vec![out.clone()] } else { senders };
+        let (stride, end) = (workers.len(), self.end());
+        let work = workers.iter().zip(senders).enumerate().map(|(first, (connection, sender))| async move {
+            for chunk in (first..cuts.len()).step_by(stride) {
+                let from = chunk.checked_sub(1).map_or(&round.from, |previous| &cuts[previous]);
+                read_chunk(connection, round, from, &cuts[chunk], &sender).await?;
+            }
+            connection.run(end).await
+        });
+        let merge = async {
+            for chunk in (0..cuts.len()).filter(|_| stride > 1) {
+                while let Some(piece) = receivers[chunk % stride].recv().await {
+                    let is_last = piece.reached.is_some();
+                    if out.send(piece).await.is_err() || is_last {
+                        break;
+                    }
+                }
+            }
+            Ok(())
+        };
+        futures_util::future::try_join(try_join_all(work), merge).map_ok(drop).await
+    }
+
+    /// The lead and the others that could join its snapshot.
+    async fn enlist(&self, source: &Source, chunks: usize) -> Result<Vec<&Connection>> {
+        let mut workers = vec![self.lead()];
+        let others = &self.connections[1..self.connections.len().min(chunks)];
+        let begin = if self.shared || others.is_empty() {
+            String::new()
+        } else {
+            let [snapshot] = self.lead().row("SELECT pg_catalog.pg_export_snapshot()").await?;
+            format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", literal(&snapshot))
+        };
+        for other in others {
+            // Waiting would deadlock, unseen by the server, behind DDL that waits for the lead.
+            match other.run(&format!("{begin}; {} NOWAIT; {}", source.lock(), source.settings(other))).await {
+                Ok(()) => workers.push(other),
+                Err(error) if error.has_sqlstate("55P03") => other.run(self.end()).await?,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(workers)
+    }
+}
+
+/// A line's key, and what tells that key from its neighbours'.
+fn key_of(source: &Source, line: &[u8]) -> Result<(Option<Key>, Option<String>)> {
+    let mut columns = copy::parse_line(line)?;
+    let key = source.key_positions.iter().map(|&i| columns.get(i).cloned().flatten()).collect();
+    Ok((key, columns.pop().flatten().filter(|_| !source.key.is_local())))
+}
+
+async fn read_chunk(
+    connection: &Connection,
+    round: &Round,
+    from: &Bound,
+    to: &Bound,
+    out: &mpsc::Sender<Piece>,
+) -> Result<()> {
+    let source = &*round.source;
+    // One sorted scan has no bounds but those found in its rows.
+    let finds_bounds = !source.key.indexed && !source.key.columns.is_empty();
+    let (mut lines, mut last_line, mut rows) = (Vec::new(), 0, 0);
+    for sql in source.copies(from, to) {
+        let mut stream = pin!(connection.client.copy_out(&sql).await?);
+        while let Some(line) = stream.try_next().await? {
+            // A piece goes out only once another row follows, so that a table's last piece has rows.
+            let is_full = lines.len() >= PIECE_BYTES;
+            let mut reached = None;
+            if finds_bounds && (is_full || rows >= round.rows) {
+                let (last, next) = (key_of(source, &lines[last_line..])?, key_of(source, &line)?);
+                let differs = if source.key.is_local() { last.0 != next.0 } else { last.1 != next.1 };
+                reached = last
+                    .0
+                    .filter(|key| differs && key.iter().map(String::len).sum::<usize>() <= MAX_KEY_BYTES)
+                    .map(Bound::Through);
+            }
+            if is_full || reached.is_some() || source.key.columns.is_empty() && rows >= round.rows {
+                // After a full piece that ends no key, the next change of key is due at once.
+                rows = if reached.is_none() && finds_bounds { round.rows } else { 0 };
+                let next = Vec::with_capacity((lines.len() * 9 / 8).min(PIECE_BYTES * 9 / 8));
+                let _ = out.send(Piece { lines: std::mem::replace(&mut lines, next), reached }).await;
+            }
+            last_line = lines.len();
+            lines.extend_from_slice(&line);
+            rows += 1;
+        }
+    }
+    let _ = out.send(Piece { lines, reached: Some(to.clone()) }).await;
+    Ok(())
+}

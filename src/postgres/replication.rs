@@ -1,0 +1,267 @@
+//! A replication connection before streaming starts. tokio-postgres has no replication mode, so
+//! this speaks the protocol through its codec crate.
+
+use std::pin::Pin;
+
+use bytes::{Buf, BytesMut};
+use fallible_iterator::FallibleIterator;
+use openssl::hash::MessageDigest;
+use openssl::nid::Nid;
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
+use postgres_protocol::message::backend::{ErrorResponseBody, Message};
+use postgres_protocol::message::frontend;
+use secrecy::ExposeSecret;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_postgres::config::SslMode as Negotiation;
+
+use super::connect::SESSION;
+use super::{Connector, server_error};
+use crate::error::{Error, Result, fatal, transient};
+use crate::model::{Lsn, quote};
+use crate::wire::stream;
+
+/// The server's patience with a silent client, and pgwake's with a silent server.
+pub(super) const SILENCE_SECONDS: u64 = 60;
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
+
+pub(super) fn broken(error: std::io::Error) -> Error {
+    transient!("the replication connection to PostgreSQL failed: {error}")
+}
+
+pub struct Replication {
+    pub(super) socket: Box<dyn Socket>,
+    pub(super) input: BytesMut,
+}
+
+pub struct System {
+    pub id: String,
+    pub timeline: u32,
+}
+
+/// A snapshot that other sessions may import until this connection runs its next command.
+pub struct Export {
+    pub lsn: Lsn,
+    pub snapshot: String,
+}
+
+impl Replication {
+    pub async fn connect(connector: &Connector) -> Result<Self> {
+        let purpose = " for replication (which needs a direct connection, not a pooler)";
+        connector.attempt(purpose, Self::open(connector)).await
+    }
+
+    async fn open(connector: &Connector) -> Result<Self> {
+        let (socket, binding) = secure(connector).await?;
+        let mut this = Self { socket, input: BytesMut::new() };
+        let database = &connector.database;
+        let parameters = [
+            ("user", &*database.user),
+            ("database", &database.name),
+            ("replication", "database"),
+            ("client_encoding", "UTF8"),
+            ("application_name", &connector.application),
+        ];
+        this.send(|out| frontend::startup_message(parameters, out)).await?;
+        this.authenticate(connector, binding).await?;
+        this.results().await?;
+        this.query(&format!("{SESSION}; SET wal_sender_timeout = '{SILENCE_SECONDS}s'")).await?;
+        Ok(this)
+    }
+
+    async fn authenticate(&mut self, connector: &Connector, mut binding: Option<Vec<u8>>) -> Result<()> {
+        let database = &connector.database;
+        let password = || {
+            database
+                .password
+                .as_ref()
+                .map(|secret| secret.expose_secret().as_bytes())
+                .ok_or_else(|| fatal!("the server asks for a password"))
+        };
+        let rejected = |error| fatal!("the server's answer to the password is not valid: {error}");
+        let mut scram = None;
+        loop {
+            match (self.receive().await?, &mut scram) {
+                (Message::AuthenticationOk, None) => return Ok(()),
+                (Message::AuthenticationCleartextPassword, None) => {
+                    let password = password()?;
+                    self.send(|out| frontend::password_message(password, out)).await?;
+                }
+                (Message::AuthenticationMd5Password(body), None) => {
+                    let hash = md5_hash(database.user.as_bytes(), password()?, body.salt());
+                    self.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
+                }
+                (Message::AuthenticationSasl(body), None) => {
+                    let can_bind = body.mechanisms().any(|name| Ok(name == SCRAM_SHA_256_PLUS)).map_err(broken)?;
+                    let (mechanism, binding) = match binding.take() {
+                        Some(hash) if can_bind => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash)),
+                        Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
+                        None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
+                    };
+                    let exchange = scram.insert(ScramSha256::new(password()?, binding));
+                    self.send(|out| frontend::sasl_initial_response(mechanism, exchange.message(), out)).await?;
+                }
+                (Message::AuthenticationSaslContinue(body), Some(exchange)) => {
+                    exchange.update(body.data()).map_err(rejected)?;
+                    self.send(|out| frontend::sasl_response(exchange.message(), out)).await?;
+                }
+                (Message::AuthenticationSaslFinal(body), Some(exchange)) => {
+                    exchange.finish(body.data()).map_err(rejected)?;
+                    scram = None;
+                }
+                (Message::ErrorResponse(body), _) => return Err(from_response(&body)),
+                _ => {
+                    return Err(fatal!(
+                        "the server asks for a kind of authentication other than a password or a certificate"
+                    ));
+                }
+            }
+        }
+    }
+
+    async fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {
+        let mut out = BytesMut::new();
+        write(&mut out).map_err(|error| fatal!("a name in the configuration cannot be sent to PostgreSQL: {error}"))?;
+        self.socket.write_all(&out).await.map_err(broken)
+    }
+
+    /// Waits for a whole message, and gives its tag and length.
+    async fn peek(&mut self) -> Result<(u8, usize)> {
+        loop {
+            if let Some(header) = stream::header(&self.input)?.filter(|(_, length)| *length <= self.input.len()) {
+                return Ok(header);
+            }
+            self.input.reserve(8192);
+            if self.socket.read_buf(&mut self.input).await.map_err(broken)? == 0 {
+                return Err(transient!("PostgreSQL closed the replication connection"));
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Message> {
+        self.peek().await?;
+        Message::parse(&mut self.input).map_err(broken)?.ok_or_else(|| crate::wire::Malformed.into())
+    }
+
+    /// Reads up to ReadyForQuery or the start of streaming, and gives the first row.
+    async fn results(&mut self) -> Result<Vec<String>> {
+        let (mut row, mut failure) = (Vec::new(), None);
+        loop {
+            match self.peek().await {
+                // CopyBothResponse, which the codec crate does not know.
+                Ok((b'W', length)) => {
+                    self.input.advance(length);
+                    return Ok(row);
+                }
+                Ok(_) => {}
+                Err(closed) => return Err(failure.unwrap_or(closed)),
+            }
+            match self.receive().await? {
+                Message::DataRow(body) if row.is_empty() => {
+                    let text = |range: Option<_>| {
+                        Ok(String::from_utf8_lossy(
+                            range.and_then(|range| body.buffer().get(range)).unwrap_or_default(),
+                        )
+                        .into())
+                    };
+                    row = body.ranges().map(text).collect().map_err(broken)?;
+                }
+                Message::ErrorResponse(body) => failure = Some(from_response(&body)),
+                Message::ReadyForQuery(_) => return failure.map_or(Ok(row), Err),
+                _ => {}
+            }
+        }
+    }
+
+    async fn query(&mut self, command: &str) -> Result<Vec<String>> {
+        self.send(|out| frontend::query(command, out)).await?;
+        self.results().await
+    }
+
+    pub async fn identify(&mut self) -> Result<System> {
+        let pooled = |error: Error| {
+            if error.has_sqlstate("42601") {
+                fatal!(
+                    "the server does not take replication commands, as happens behind a pooler; point database.hostname at PostgreSQL itself"
+                )
+            } else {
+                error
+            }
+        };
+        match &self.query("IDENTIFY_SYSTEM").await.map_err(pooled)?[..] {
+            [id, timeline, ..] => Ok(System { id: id.clone(), timeline: timeline.parse().unwrap_or(1) }),
+            _ => Err(crate::wire::Malformed.into()),
+        }
+    }
+
+    /// Where the history of `current` left the `earlier` timeline, if it was ever on it.
+    pub async fn end_of_timeline(&mut self, earlier: u32, current: u32) -> Result<Option<Lsn>> {
+        let row = self.query(&format!("TIMELINE_HISTORY {current}")).await?;
+        let mut switches = row
+            .get(1)
+            .into_iter()
+            .flat_map(|history| history.lines())
+            .map(|line| line.split_whitespace().collect::<Vec<_>>());
+        switches
+            .find(|fields| fields.len() > 1 && fields[0] == earlier.to_string())
+            .map(|fields| fields[1].parse())
+            .transpose()
+    }
+
+    /// Waits for the transactions that are writing now.
+    pub async fn create_slot(&mut self, name: &str, temporary: bool, failover: bool) -> Result<Export> {
+        let lifetime = if temporary { "TEMPORARY " } else { "" };
+        let options = if failover { "(SNAPSHOT 'export', FAILOVER true)" } else { "EXPORT_SNAPSHOT" };
+        let row =
+            self.query(&format!("CREATE_REPLICATION_SLOT {} {lifetime}LOGICAL pgoutput {options}", quote(name))).await;
+        match &row.map_err(|error| error.context(format!("cannot create the replication slot {name}")))?[..] {
+            [_, lsn, snapshot, ..] => Ok(Export { lsn: lsn.parse()?, snapshot: snapshot.clone() }),
+            _ => Err(crate::wire::Malformed.into()),
+        }
+    }
+
+    /// After this the connection only streams. If it fails, it may be called again.
+    pub async fn start(&mut self, slot: &str, publication: &str, from: Lsn) -> Result<()> {
+        let names = quote(publication).replace('\'', "''");
+        let options = format!("proto_version '1', publication_names '{names}', messages 'true'");
+        self.query(&format!("START_REPLICATION SLOT {} LOGICAL {from} ({options})", quote(slot))).await.map(drop)
+    }
+}
+
+/// Negotiates TLS, and gives the certificate's hash for SCRAM's channel binding.
+async fn secure(connector: &Connector) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
+    let mut socket = connector.socket().await?;
+    if connector.negotiation == Negotiation::Disable {
+        return Ok((Box::new(socket), None));
+    }
+    let mut request = BytesMut::new();
+    frontend::ssl_request(&mut request);
+    socket.write_all(&request).await.map_err(broken)?;
+    match (socket.read_u8().await.map_err(broken)?, connector.negotiation) {
+        (b'S', _) => {}
+        (_, Negotiation::Prefer) => return Ok((Box::new(socket), None)),
+        _ => return Err(fatal!("the server does not offer TLS")),
+    }
+    let ssl = connector.tls.configure()?.into_ssl(&connector.host);
+    let mut stream =
+        ssl.and_then(|ssl| tokio_openssl::SslStream::new(ssl, socket)).map_err(|error| fatal!("TLS: {error}"))?;
+    Pin::new(&mut stream).connect().await.map_err(|error| transient!("TLS: {error}"))?;
+    let binding = stream.ssl().peer_certificate().and_then(|certificate| {
+        let digest = match certificate.signature_algorithm().object().nid().signature_algorithms()?.digest {
+            Nid::MD5 | Nid::SHA1 => MessageDigest::sha256(),
+            other => MessageDigest::from_nid(other)?,
+        };
+        Some(certificate.digest(digest).ok()?.to_vec())
+    });
+    Ok((Box::new(stream), binding))
+}
+
+pub(super) fn from_response(body: &ErrorResponseBody) -> Error {
+    let field = |tag| {
+        let found = body.fields().find(|field| Ok(field.type_() == tag)).ok().flatten();
+        found.map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned()).unwrap_or_default()
+    };
+    server_error(&field(b'C'), &field(b'M'))
+}

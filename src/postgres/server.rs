@@ -1,0 +1,111 @@
+//! Questions about the server: its settings, its transactions and its log.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+
+use super::{Connection, literal};
+use crate::error::{Error, Kind, Result};
+use crate::model::{Lsn, Oid, Visibility, quote};
+use crate::snapshot::signal::PREFIX;
+
+#[derive(Clone, Deserialize)]
+pub struct Server {
+    pub version: u32,
+    pub user: String,
+    pub backend: i32,
+    wal_level: String,
+    can_replicate: bool,
+}
+
+impl Server {
+    pub async fn read(connection: &Connection) -> Result<Self> {
+        const SQL: &str = "
+            SELECT json_build_object('version', current_setting('server_version_num')::int, 'user', session_user,
+                'backend', pg_backend_pid(), 'wal_level', current_setting('wal_level'),
+                'can_replicate', rolsuper OR rolreplication OR EXISTS (
+                    SELECT FROM pg_roles m WHERE m.rolname = 'rds_replication' AND pg_has_role(r.oid, m.oid, 'member')))::text
+            FROM pg_roles r WHERE rolname = session_user";
+        connection
+            .json(SQL, &[])
+            .await?
+            .pop()
+            .ok_or_else(|| crate::error::fatal!("the role of database.user no longer exists"))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let problems = [
+            (self.version < 140_000)
+                .then(|| format!("PostgreSQL {} is too old; pgwake needs 14 or later", self.version / 10_000)),
+            (self.wal_level != "logical").then(|| {
+                format!(
+                    "wal_level is {}; run ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL",
+                    self.wal_level
+                )
+            }),
+            (!self.can_replicate).then(|| {
+                format!("the role {} may not replicate; run: ALTER ROLE {} REPLICATION;", self.user, quote(&self.user))
+            }),
+        ];
+        Error::all(Kind::Fatal, &problems.into_iter().flatten().collect::<Vec<_>>())
+    }
+}
+
+impl Connection {
+    /// In a new REPEATABLE READ transaction, this also fixes its snapshot.
+    pub async fn visibility(&self) -> Result<Visibility> {
+        let [text] = self.row("SELECT pg_catalog.pg_current_snapshot()").await?;
+        text.parse()
+    }
+
+    /// Waits until other sessions see a streamed transaction, or until `patience` is spent.
+    pub async fn await_visible(&self, xid: u32, patience: Duration) -> Result<()> {
+        let (deadline, mut pause) = (Instant::now() + patience, Duration::from_millis(1));
+        while !self.visibility().await?.sees(xid) && Instant::now() < deadline {
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(100));
+        }
+        Ok(())
+    }
+
+    /// Each relation that is being written, with the writer's transaction.
+    pub async fn writers(&self) -> Result<Vec<(Oid, u32)>> {
+        const SQL: &str = "
+            WITH held AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
+            SELECT json_build_array(r.relation::int8, x.transactionid::text::int8)::text
+            FROM held r JOIN held x USING (virtualtransaction)
+            WHERE r.locktype = 'relation' AND r.mode = 'RowExclusiveLock'
+              AND r.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+              AND x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock'";
+        self.json(SQL, &[]).await
+    }
+
+    /// Makes every commit that is visible now durable, and gives a position beyond them all that
+    /// the stream is sure to reach.
+    ///
+    /// Asynchronous commits are visible before they are flushed, and a server crash would erase them.
+    pub async fn durable_mark(&self) -> Result<Lsn> {
+        let [mark, flushed] = self.row("SELECT pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn()").await?;
+        let (mark, mut flushed): (Lsn, Lsn) = (mark.parse()?, flushed.parse()?);
+        for _ in 0..2 {
+            if flushed < mark {
+                sleep(Duration::from_millis(1)).await;
+                let [now] = self.row("SELECT pg_current_wal_flush_lsn()").await?;
+                flushed = now.parse()?;
+            }
+        }
+        // An idle server may never flush that far. Committing a message makes it.
+        if flushed >= mark { Ok(mark) } else { self.emit("").await }
+    }
+
+    /// Commits one of pgwake's own logical messages.
+    pub async fn emit(&self, content: &str) -> Result<Lsn> {
+        let sql = format!("SELECT pg_logical_emit_message(true, '{PREFIX}', {}::text)", literal(content));
+        let [lsn] = self
+            .row(&sql)
+            .await
+            .map_err(|error| error.context("cannot call pg_logical_emit_message; grant the role EXECUTE on it"))?;
+        lsn.parse()
+    }
+}

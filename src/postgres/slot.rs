@@ -1,0 +1,43 @@
+//! The replication slot.
+
+use serde::Deserialize;
+
+use super::{Connection, literal};
+use crate::error::{Result, fatal};
+use crate::model::Lsn;
+
+#[derive(Deserialize)]
+pub struct Slot {
+    plugin: Option<String>,
+    in_this_database: Option<bool>,
+    /// The process that is using it.
+    pub holder: Option<i32>,
+    /// `None` while it is being created.
+    pub confirmed: Option<Lsn>,
+    /// The server has removed WAL or catalog rows that it needs.
+    pub invalidated: bool,
+}
+
+impl Slot {
+    pub async fn find(connection: &Connection, name: &str) -> Result<Option<Self>> {
+        const SQL: &str = "
+            SELECT json_build_object('plugin', plugin, 'in_this_database', database = current_database(),
+                'holder', active_pid, 'confirmed', confirmed_flush_lsn - '0/0',
+                'invalidated', wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
+                    OR to_jsonb(s) ->> 'conflicting' IS NOT DISTINCT FROM 'true')::text
+            FROM pg_replication_slots s WHERE slot_name = $1::text";
+        let Some(slot) = connection.json::<Self>(SQL, &[&name]).await?.pop() else { return Ok(None) };
+        match (&slot.plugin, slot.in_this_database) {
+            (Some(plugin), Some(true)) if plugin == "pgoutput" => Ok(Some(slot)),
+            (Some(plugin), Some(true)) => Err(fatal!(
+                "the slot {name} uses the plug-in {plugin}, and pgwake reads only pgoutput; choose a new slot.name and name, which takes a new snapshot, then drop the old slot"
+            )),
+            _ => Err(fatal!("the slot {name} is physical, or belongs to another database; choose another slot.name")),
+        }
+    }
+
+    pub async fn drop(connection: &Connection, name: &str) -> Result<()> {
+        let sql = format!("SELECT pg_drop_replication_slot({})", literal(name));
+        connection.run(&sql).await.map_err(|error| error.context(format!("cannot drop the slot {name}")))
+    }
+}

@@ -1,0 +1,100 @@
+-- Describes the tables $1 as the publication $2 streams them.
+WITH RECURSIVE tree AS (
+    SELECT oid AS root, oid, relkind FROM pg_class WHERE oid = ANY ($1)
+    UNION ALL
+    SELECT tree.root, c.oid, c.relkind
+    FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid
+    WHERE tree.relkind = 'p'
+), leaves AS (
+    SELECT tree.root,
+           sum(greatest(c.reltuples, pg_stat_get_live_tuples(c.oid))) AS rows,
+           sum((c.relpages::int8 + coalesce((SELECT relpages FROM pg_class WHERE oid = c.reltoastrelid), 0)) * 8192) AS bytes,
+           json_agg(json_build_object(
+               'name', json_build_object('schema', (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), 'table', c.relname),
+               'full', c.relreplident = 'f',
+               'identity', ARRAY(
+                   SELECT a.attname
+                   FROM pg_index x JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = ANY ((x.indkey::int2[])[0:x.indnkeyatts - 1])
+                   WHERE x.indrelid = c.oid AND x.indisvalid AND x.indimmediate
+                     AND CASE c.relreplident WHEN 'd' THEN x.indisprimary WHEN 'i' THEN x.indisreplident END)
+           ) ORDER BY c.oid) AS list
+    FROM tree JOIN pg_class c USING (oid) WHERE tree.relkind = 'r' GROUP BY tree.root
+), db AS (
+    SELECT encoding = pg_char_to_encoding('UTF8') AS utf8, datcollate::text, coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') AS provider
+    FROM pg_database d WHERE datname = current_database()
+)
+SELECT json_build_object(
+    'oid', c.oid::int8,
+    'name', json_build_object('schema', n.nspname, 'table', c.relname),
+    'partitioned', c.relkind = 'p',
+    'leaves', coalesce(leaves.list, '[]'),
+    'estimated_rows', coalesce(leaves.rows, 0),
+    'estimated_bytes', coalesce(leaves.bytes, 0),
+    'readable', coalesce(has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), false),
+    'row_security', row_security_active(c.oid),
+    'row_filter', published.entry ->> 'rowfilter',
+    'generated', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
+                       AND NOT (generated.streamed AND coalesce(published.entry -> 'attnames' ? attname, false)) ORDER BY attnum),
+    'columns', ARRAY(
+        SELECT json_build_object(
+            'name', a.attname, 'type_oid', a.atttypid::int8, 'modifier', a.atttypmod,
+            'nullable', NOT (a.attnotnull OR (SELECT typnotnull FROM pg_type WHERE oid = a.atttypid)),
+            'default', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum),
+            'skew', CASE WHEN NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary) THEN (
+                SELECT max(greatest(null_frac, most_common_freqs[1])) FROM pg_stats s
+                WHERE s.schemaname = n.nspname AND s.tablename = c.relname AND s.attname = a.attname) END,
+            'sort', (
+                WITH RECURSIVE chain AS (
+                    SELECT oid, typtype, typbasetype, typelem, typcategory FROM pg_type WHERE oid = a.atttypid
+                    UNION ALL
+                    SELECT t.oid, t.typtype, t.typbasetype, t.typelem, t.typcategory FROM chain JOIN pg_type t ON t.oid = chain.typbasetype)
+                SELECT json_build_object(
+                    'cast', format_type(base.oid, -1),
+                    'collation', (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = a.attcollation),
+                    'bytewise', db.utf8 AND EXISTS (
+                        SELECT FROM pg_collation l WHERE l.oid = a.attcollation AND CASE l.collprovider
+                            WHEN 'd' THEN db.provider = 'b' OR db.provider = 'c' AND db.datcollate IN ('C', 'POSIX')
+                            WHEN 'c' THEN l.collcollate IN ('C', 'POSIX')
+                            ELSE l.collprovider = 'b' END),
+                    'operators', operators.schema)
+                FROM chain base, LATERAL (
+                    SELECT 'pg_catalog' AS schema
+                    WHERE base.typtype IN ('e', 'r', 'm') OR base.oid IN ('varchar'::regtype, 'cidr'::regtype, 'varchar[]'::regtype)
+                    UNION ALL
+                    SELECT CASE WHEN base.typcategory = 'A' THEN 'pg_catalog' ELSE o.oprnamespace::regnamespace::text END
+                    FROM pg_opclass k
+                    JOIN pg_amop m ON m.amopfamily = k.opcfamily AND m.amopstrategy = 1
+                                  AND m.amoplefttype = k.opcintype AND m.amoprighttype = k.opcintype
+                    JOIN pg_operator o ON o.oid = m.amopopr
+                    WHERE k.opcmethod = 403 AND k.opcdefault
+                      AND k.opcintype = CASE WHEN base.typcategory = 'A' THEN base.typelem ELSE base.oid END) operators
+                WHERE base.typtype <> 'd' LIMIT 1))
+        FROM pg_attribute a
+        WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+          AND coalesce(published.entry -> 'attnames' ? a.attname, a.attgenerated = '')
+          AND (a.attgenerated = '' OR generated.streamed)
+        ORDER BY a.attnum),
+    'indexes', ARRAY(
+        SELECT json_build_object(
+            'columns', keys.names, 'primary', x.indisprimary, 'unique', x.indisunique,
+            'deferrable', NOT x.indimmediate, 'partial', x.indpred IS NOT NULL,
+            'ordered', i.relam = 403 AND x.indpred IS NULL AND x.indoption[0] IN (0, 3)
+                AND (SELECT opcdefault FROM pg_opclass WHERE oid = x.indclass[0])
+                AND x.indcollation[0] = (SELECT attcollation FROM pg_attribute WHERE attrelid = c.oid AND attnum = x.indkey[0]))
+        FROM pg_index x JOIN pg_class i ON i.oid = x.indexrelid, LATERAL (
+            SELECT array_agg(a.attname ORDER BY k) AS names
+            FROM generate_series(0, x.indnkeyatts - 1) k JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = x.indkey[k]) keys
+        WHERE x.indrelid = c.oid AND x.indisvalid AND x.indexprs IS NULL
+        ORDER BY i.relname)
+)::text
+FROM pg_class c
+JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN leaves ON leaves.root = c.oid
+CROSS JOIN db
+CROSS JOIN (SELECT current_setting('server_version_num')::int >= 180000 AS streamed) generated
+-- As JSON, because the view has no column list and no row filter before PostgreSQL 15.
+LEFT JOIN (
+    SELECT schemaname, tablename, jsonb_strip_nulls(to_jsonb(p)) AS entry FROM pg_publication_tables p
+    WHERE pubname = $2::text AND tablename = ANY (ARRAY(SELECT relname FROM pg_class WHERE oid = ANY ($1))) OFFSET 0
+) published ON published.schemaname = n.nspname AND published.tablename = c.relname
+WHERE c.oid = ANY ($1)

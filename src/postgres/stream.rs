@@ -1,0 +1,151 @@
+//! A streaming replication connection. A task of its own reads ahead by a bounded amount, and keeps
+//! reporting to the server however long the reader of the stream takes.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use postgres_protocol::message::backend::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
+
+use super::Task;
+use super::replication::{Replication, SILENCE_SECONDS, broken, from_response};
+use crate::error::{Error, Result, transient};
+use crate::model::Lsn;
+use crate::wire::stream::{self, Frame};
+
+const BLOCK_BYTES: usize = 256 << 10;
+/// Blocks read ahead. One that holds a larger message waits until all others are taken.
+const BLOCKS: usize = 8;
+/// Each confirmation may make the server write the slot to disk.
+const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Stream {
+    blocks: mpsc::Receiver<Bytes>,
+    close: oneshot::Sender<()>,
+    pump: Task<Result<()>>,
+}
+
+impl Stream {
+    /// The slot is confirmed up to the value in `committed`, and never beyond.
+    pub fn new(connection: Replication, committed: watch::Receiver<Lsn>, status_interval: Duration) -> Self {
+        let (sender, blocks) = mpsc::channel(BLOCKS);
+        let (close, closing) = oneshot::channel();
+        let interval = status_interval.clamp(CONFIRM_PAUSE, Duration::from_secs(SILENCE_SECONDS / 6));
+        let pump =
+            Pump { connection, committed, interval, confirmed: Lsn(0), reported_at: Instant::now(), asked: true };
+        Self { blocks, close, pump: Task::spawn(pump.run(sender, closing)) }
+    }
+
+    /// One or more whole CopyData frames. Cancel safe; not to be called again after an error.
+    pub async fn next(&mut self) -> Result<Bytes> {
+        match self.blocks.recv().await {
+            Some(block) => Ok(block),
+            None => Err(self.pump.join().await?.err().unwrap_or_else(ended)),
+        }
+    }
+
+    /// Confirms the last committed position, and waits briefly for the server to take it.
+    pub async fn close(mut self) {
+        if self.close.send(()).is_ok() {
+            let _ = tokio::time::timeout(Duration::from_secs(2), self.pump.join()).await;
+        }
+    }
+}
+
+fn ended() -> Error {
+    transient!("PostgreSQL ended the replication stream")
+}
+
+struct Pump {
+    connection: Replication,
+    committed: watch::Receiver<Lsn>,
+    interval: Duration,
+    confirmed: Lsn,
+    reported_at: Instant,
+    /// The server wants a report.
+    asked: bool,
+}
+
+impl Pump {
+    async fn run(mut self, blocks: mpsc::Sender<Bytes>, mut closing: oneshot::Receiver<()>) -> Result<()> {
+        let silence = Duration::from_secs(SILENCE_SECONDS);
+        let mut heard_at = Instant::now();
+        let mut ready = self.split()?;
+        let mut sink_lives = true;
+        loop {
+            let news = self.asked || *self.committed.borrow_and_update() != self.confirmed;
+            let report_at = self.reported_at + if news { CONFIRM_PAUSE } else { self.interval };
+            let room = ready.as_ref().map_or(1, |block: &Bytes| (block.len() / BLOCK_BYTES).clamp(1, BLOCKS));
+            tokio::select! {
+                biased;
+                _ = &mut closing => return self.finish().await,
+                () = sleep_until(report_at) => {
+                    if ready.is_none() && heard_at.elapsed() > silence {
+                        return Err(transient!("PostgreSQL has sent nothing on the replication connection for {SILENCE_SECONDS} seconds"));
+                    }
+                    self.report(heard_at.elapsed() >= self.interval).await?;
+                }
+                changed = self.committed.changed(), if !news && sink_lives => sink_lives = changed.is_ok(),
+                permits = blocks.reserve_many(room), if ready.is_some() => {
+                    let (Some(permit), Some(block)) = (permits.ok().and_then(|mut permits| permits.next()), ready.take()) else { return Ok(()) };
+                    permit.send(block);
+                    heard_at = Instant::now();
+                    ready = self.split()?;
+                }
+                read = self.connection.socket.read_buf(&mut self.connection.input), if ready.is_none() => {
+                    if read.map_err(broken)? == 0 {
+                        return Err(ended());
+                    }
+                    heard_at = Instant::now();
+                    ready = self.split()?;
+                }
+            }
+        }
+    }
+
+    /// Takes the whole frames at the front of the input. If there are none, makes room to read more.
+    fn split(&mut self) -> Result<Option<Bytes>> {
+        let input = &mut self.connection.input;
+        let mut end = 0;
+        loop {
+            match stream::header(&input[end..])? {
+                Some((b'd', length)) if end + length <= input.len() => {
+                    if input.get(end + 5) == Some(&b'k') {
+                        self.asked |=
+                            matches!(stream::frame(&input[end..])?.0, Frame::Keepalive { wants_reply: true, .. });
+                    }
+                    end += length;
+                }
+                _ if end > 0 => return Ok(Some(input.split_to(end).freeze())),
+                Some((_, length)) if length <= input.len() => match Message::parse(input).map_err(broken)? {
+                    Some(Message::ErrorResponse(body)) => return Err(from_response(&body)),
+                    Some(Message::NoticeResponse(_) | Message::ParameterStatus(_)) => {}
+                    _ => return Err(ended()),
+                },
+                incomplete => {
+                    let missing = incomplete.map_or(0, |(_, length)| length - input.len());
+                    if input.capacity() - input.len() < missing.max(BLOCK_BYTES / 4) {
+                        input.reserve(missing.max(BLOCK_BYTES));
+                    }
+                    return Ok(None);
+                }
+            }
+        }
+    }
+
+    async fn report(&mut self, wants_reply: bool) -> Result<()> {
+        self.confirmed = *self.committed.borrow();
+        (self.reported_at, self.asked) = (Instant::now(), false);
+        let status = stream::status(self.confirmed, crate::clock::micros(), wants_reply);
+        self.connection.socket.write_all(&status).await.map_err(broken)
+    }
+
+    /// Closing a socket with unread data resets it, which could discard the last report.
+    async fn finish(mut self) -> Result<()> {
+        self.report(false).await?;
+        self.connection.socket.write_all(b"X\0\0\0\x04").await.map_err(broken)?;
+        tokio::io::copy(&mut self.connection.socket, &mut tokio::io::sink()).await.map(drop).map_err(broken)
+    }
+}

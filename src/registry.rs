@@ -1,0 +1,157 @@
+//! Confluent's schema registry API.
+
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use schema_registry_converter::async_impl::schema_registry::{SrSettings, perform_sr_call};
+use schema_registry_converter::error::SRCError;
+use schema_registry_converter::schema_registry_common::{RawRegisteredSchema, SrCall};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use crate::config::{Converter, RegistryAuth, RegistrySettings};
+use crate::error::{Error, Result, fatal, misconfigured, transient};
+
+const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+pub struct Registry {
+    client: SrSettings,
+    settings: RegistrySettings,
+}
+
+/// The status of a reply, which the client gives only in words.
+fn status(error: &SRCError) -> Option<u16> {
+    error.error.split_once("with status ")?.1.get(..3)?.parse().ok()
+}
+
+impl Registry {
+    /// `None` if the converter needs no registry.
+    pub fn of(converter: &Converter) -> Result<Option<Self>> {
+        let Converter::Avro { registry: settings, .. } = converter else { return Ok(None) };
+        let Some((first, others)) = settings.urls.split_first() else { return Ok(None) };
+        let mut builder = SrSettings::new_builder(first.clone());
+        for url in others {
+            builder.add_url(url.clone());
+        }
+        match &settings.auth {
+            RegistryAuth::None => &mut builder,
+            RegistryAuth::Basic(user, password) => {
+                builder.set_basic_authorization(user, Some(password.expose_secret()))
+            }
+            RegistryAuth::Bearer(token) => builder.set_token_authorization(token.expose_secret()),
+        };
+        // Java's client pays no heed to the proxy variables of the environment.
+        let http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(10));
+        let client = builder.set_timeout(Duration::from_secs(30)).build_with(http);
+        let client = client
+            .map_err(|error| misconfigured!("schema.registry.url: the client cannot be set up: {}", error.error))?;
+        Ok(Some(Self { client, settings: settings.clone() }))
+    }
+
+    async fn call(&self, call: SrCall<'_>) -> Result<RawRegisteredSchema, SRCError> {
+        perform_sr_call(&self.client, call).await
+    }
+
+    fn failure(&self, error: &SRCError) -> Error {
+        let at = self.settings.urls.join(", ");
+        let cause = std::error::Error::source(error)
+            .map_or_else(|| error.cause.clone().unwrap_or_default(), crate::error::with_causes);
+        match status(error) {
+            Some(status @ (401 | 403)) => fatal!(
+                "the schema registry at {at} denies access (status {status}); check the converters' basic.auth.user.info or bearer.auth.token"
+            ),
+            Some(status @ (408 | 429 | 500..)) => {
+                transient!("the schema registry at {at} failed with status {status}: {cause}")
+            }
+            Some(status) => fatal!("the schema registry at {at} answered with status {status}: {cause}"),
+            None => transient!(
+                "cannot reach the schema registry at {at}: {cause}; check schema.registry.url, and that the registry is running"
+            ),
+        }
+    }
+
+    /// Fails unless a registry answers and accepts the credentials.
+    pub async fn ping(&self) -> Result<()> {
+        match self.call(SrCall::GetLatest("pgwake-ping")).await {
+            Err(error)
+                if status(&error) == Some(404)
+                    && error.cause.as_ref().is_some_and(|cause| cause.contains("error_code: 0,")) =>
+            {
+                Err(fatal!(
+                    "{} does not answer as a schema registry; check the path in schema.registry.url",
+                    self.settings.urls.join(", ")
+                ))
+            }
+            // A role that is confined to its own subjects may not look at this one.
+            Err(error) if !matches!(status(&error), Some(403 | 404)) => Err(self.failure(&error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The id of a schema under a subject. The text is sent verbatim.
+    pub async fn id(&self, subject: &str, schema: &str) -> Result<u32> {
+        let (path, body) = (utf8_percent_encode(subject, IN_PATH).to_string(), json!({ "schema": schema }).to_string());
+        let call = if self.settings.auto_register {
+            SrCall::PostNew(&path, &body)
+        } else {
+            SrCall::PostForVersion(&path, &body)
+        };
+        let error = match self.call(call).await {
+            Ok(reply) => {
+                return reply.id.ok_or_else(|| fatal!("the schema registry gave no id for the subject {subject}"));
+            }
+            Err(error) => error,
+        };
+        let remedy = match status(&error) {
+            Some(409) => {
+                "allow the change, for instance by setting the subject's compatibility to NONE, and start again"
+            }
+            Some(404) if !self.settings.auto_register => "register the schema, or set auto.register.schemas=true",
+            Some(422) => "adjust the names with schema.name.adjustment.mode=avro, or leave the column out",
+            _ => return Err(self.failure(&error).context(format!("subject {subject}"))),
+        };
+        let latest = self.call(SrCall::GetLatest(&path)).await.ok().and_then(|latest| latest.schema);
+        let fields = latest.map_or(String::new(), |latest| {
+            format!(", which differs from the latest in the field {}", changed_fields(&latest, schema).join(", "))
+        });
+        let cause = error.cause.unwrap_or_default().chars().take(400).collect::<String>();
+        Err(fatal!("the registry does not accept the schema for the subject {subject}{fields} ({cause}); {remedy}"))
+    }
+
+    pub async fn schema(&self, id: u32) -> Result<String> {
+        let reply = self.call(SrCall::GetById(id)).await.map_err(|error| self.failure(&error))?;
+        reply.schema.ok_or_else(|| fatal!("the schema registry has no text for the id {id}"))
+    }
+}
+
+/// The innermost fields in which two Avro schemas differ.
+fn changed_fields(old: &str, new: &str) -> Vec<String> {
+    fn fields(schema: &Value) -> &[Value] {
+        match schema {
+            Value::Array(branches) => branches.iter().map(fields).find(|found| !found.is_empty()).unwrap_or_default(),
+            _ => schema["fields"].as_array().map_or(&[], Vec::as_slice),
+        }
+    }
+    fn compare(old: &Value, new: &Value, changed: &mut Vec<String>) {
+        let find = |schema, field: &Value| fields(schema).iter().find(|other| other["name"] == field["name"]);
+        for field in fields(new).iter().chain(fields(old).iter().filter(|field| find(new, field).is_none())) {
+            let before = changed.len();
+            let pair = find(old, field).zip(find(new, field));
+            if let Some((old, new)) =
+                pair.filter(|(old, new)| !fields(&old["type"]).is_empty() && !fields(&new["type"]).is_empty())
+            {
+                compare(&old["type"], &new["type"], changed);
+            }
+            if changed.len() == before && pair.is_none_or(|(old, new)| old != new) {
+                changed.push(field["name"].as_str().unwrap_or_default().into());
+            }
+        }
+    }
+    let mut changed = Vec::new();
+    compare(
+        &serde_json::from_str(old).unwrap_or_default(),
+        &serde_json::from_str(new).unwrap_or_default(),
+        &mut changed,
+    );
+    changed
+}

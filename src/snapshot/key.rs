@@ -1,0 +1,203 @@
+//! The chunk key: which columns a table is read by, and how their values compare.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+
+use crate::model::calendar::parse_moment;
+use crate::model::checkpoint::{Bound, Key};
+use crate::model::{Cell, Column, Identity, Index, Row, Sort, Table, TypeKind};
+
+/// Only orders that are provably PostgreSQL's are computed here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Order {
+    Integer,
+    Bytes,
+    Moment,
+    Server,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyColumn {
+    pub name: String,
+    pub sort: Sort,
+    pub is_domain: bool,
+    family: String,
+    order: Order,
+}
+
+/// Types whose values keep their text and order when a column changes from one to another.
+fn family(column: &Column) -> &str {
+    match column.base().0.name.as_str() {
+        "int2" | "int4" | "int8" => "integer",
+        "varchar" => "text",
+        other => other,
+    }
+}
+
+impl KeyColumn {
+    fn new(column: &Column) -> Option<Self> {
+        let sort = column.sort.clone()?;
+        let builtin = column.base().0.kind == TypeKind::Named && sort.operators == "pg_catalog";
+        let order = match family(column) {
+            _ if !builtin => Order::Server,
+            "integer" | "oid" => Order::Integer,
+            "uuid" | "bytea" | "bool" => Order::Bytes,
+            "text" if sort.bytewise => Order::Bytes,
+            "date" | "timestamp" | "timestamptz" => Order::Moment,
+            _ => Order::Server,
+        };
+        let is_domain = matches!(column.ty.kind, TypeKind::Domain { .. });
+        Some(Self { name: column.name.clone(), sort, is_domain, family: family(column).into(), order })
+    }
+
+    fn compare(&self, a: &str, b: &str) -> Option<Ordering> {
+        match self.order {
+            Order::Integer => Some(a.parse::<i64>().ok()?.cmp(&b.parse().ok()?)),
+            Order::Bytes => Some(a.cmp(b)),
+            Order::Moment => Some(parse_moment(a.as_bytes())?.cmp(&parse_moment(b.as_bytes())?)),
+            Order::Server => None,
+        }
+    }
+}
+
+/// With no columns, every row counts as having the key NULL.
+#[derive(Clone, Debug, Default)]
+pub struct ChunkKey {
+    pub columns: Vec<KeyColumn>,
+    pub indexed: bool,
+    pub nullable: bool,
+}
+
+/// For each bound, whether PostgreSQL finds a key at or below it.
+pub type Answers = HashMap<Key, HashMap<Key, bool>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unanswered {
+    /// PostgreSQL must compare the key.
+    Ask,
+    /// The row image does not hold the chunk key as the cursor knows it.
+    NoKey,
+}
+
+impl ChunkKey {
+    /// Chunks by the message key, so that all events of one key fall on one side of the cursor.
+    /// Old row images must hold the key, so failing that it takes the identity's columns. A table
+    /// with neither keeps the column that it `began` with, or gets the best one.
+    pub fn choose(table: &Table, message_key: &[usize], began: &[(String, String)]) -> Self {
+        let known = |column: &usize| table.identity == Identity::None || table.columns[*column].in_identity;
+        let identity: Vec<_> = (0..table.columns.len()).filter(|&i| table.columns[i].in_identity).collect();
+        let began = table
+            .positions(&began.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>())
+            .filter(|began| !began.is_empty());
+        let candidates = if !message_key.is_empty() && message_key.iter().all(known) {
+            message_key.to_vec()
+        } else if table.identity == Identity::Columns {
+            identity
+        } else {
+            began.clone().or_else(|| best_column(table).map(|column| vec![column])).unwrap_or_default()
+        };
+        let columns =
+            began.filter(|began| began.iter().all(|column| candidates.contains(column))).unwrap_or_else(|| {
+                let prefix = |index: &Index| {
+                    let positions =
+                        index.columns.iter().map_while(|name| table.column(name).filter(|i| candidates.contains(i)));
+                    positions.collect::<Vec<_>>()
+                };
+                let best = table.indexes.iter().filter(|index| index.ordered).map(|index| (prefix(index), index));
+                let best = best.max_by_key(|(prefix, index)| (prefix.len(), index.primary));
+                let (mut columns, whole) = best.map_or((Vec::new(), false), |(prefix, index)| {
+                    let whole = table.is_key(index) && prefix.len() == index.columns.len();
+                    (prefix, whole)
+                });
+                if !whole {
+                    columns.extend(candidates.iter().filter(|column| !columns.contains(column)).collect::<Vec<_>>());
+                }
+                columns
+            });
+        Self::of(table, &columns)
+    }
+
+    fn of(table: &Table, positions: &[usize]) -> Self {
+        let sortable = positions
+            .iter()
+            .map(|&i| &table.columns[i])
+            .filter_map(|column| Some((KeyColumn::new(column)?, column.nullable)));
+        let mut columns: Vec<_> = sortable.collect();
+        let Some((first, nullable)) = columns.first().cloned() else { return Self::default() };
+        // A row comparison skips rows with a NULL in it, and applies one operator name to every column.
+        let usable =
+            columns.iter().take_while(|(column, nullable)| !nullable && column.sort.operators == first.sort.operators);
+        columns.truncate(usable.count().max(1));
+        let indexed = table.indexes.iter().any(|index| index.ordered && index.columns.first() == Some(&first.name));
+        Self { columns: columns.into_iter().map(|(column, _)| column).collect(), indexed, nullable }
+    }
+
+    /// What a stored cursor depends on.
+    pub fn signature(&self) -> Vec<(String, String)> {
+        let order = |column: &KeyColumn| {
+            [Some(&column.family), column.sort.collation.as_ref()]
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        self.columns.iter().map(|column| (column.name.clone(), order(column))).collect()
+    }
+
+    /// Whether keys compare here, which also means that equal keys have equal text.
+    pub fn is_local(&self) -> bool {
+        self.columns.iter().all(|column| column.order != Order::Server)
+    }
+
+    /// The key's columns in another version of the table.
+    pub fn locate(&self, table: &Table) -> Option<Vec<usize>> {
+        self.columns
+            .iter()
+            .map(|key| table.column(&key.name).filter(|&i| family(&table.columns[i]) == key.family))
+            .collect()
+    }
+
+    /// A row's key, which is `None` if NULL.
+    pub fn read(&self, row: &Row<'_>, positions: Option<&[usize]>) -> Result<Option<Key>, Unanswered> {
+        let positions = positions.ok_or(Unanswered::NoKey)?;
+        match positions.first().map(|&first| row.cell(first)) {
+            None | Some(Cell::Null) => Ok(None),
+            _ => positions.iter().map(|&i| row.string(i)).collect::<Option<_>>().map(Some).ok_or(Unanswered::NoKey),
+        }
+    }
+
+    /// Whether `key`, as [`Self::read`] gave it, is at or below `bound`.
+    pub fn within(
+        &self,
+        key: &Result<Option<Key>, Unanswered>,
+        bound: &Bound,
+        answers: &Answers,
+    ) -> Result<bool, Unanswered> {
+        let Bound::Through(bound) = bound else { return Ok(*bound == Bound::End) };
+        let Some(key) = key.as_ref().map_err(|why| *why)? else { return Ok(false) };
+        for ((column, a), b) in self.columns.iter().zip(key).zip(bound) {
+            match column.compare(a, b) {
+                Some(Ordering::Equal) => {}
+                Some(order) => return Ok(order == Ordering::Less),
+                None => return answers.get(bound).and_then(|keys| keys.get(key)).copied().ok_or(Unanswered::Ask),
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// The column that best splits a table without a key into chunks.
+pub fn best_column(table: &Table) -> Option<usize> {
+    let merit = |(index, column): (usize, &Column)| {
+        let key = KeyColumn::new(column)?;
+        let leads = |index: &&Index| index.ordered && index.columns.first() == Some(&column.name);
+        let indexed = table.indexes.iter().find(leads).is_some();
+        let coarse = matches!(column.base().0.kind, TypeKind::Enum(_)) || key.family == "bool";
+        // All rows of one value go out in one Kafka transaction.
+        let spread = column.skew.map_or(!coarse, |share| f64::from(share) * table.estimated_rows < 1e5 && !coarse);
+        let compact = key.order != Order::Server && !["text", "bytea"].contains(&key.family.as_str());
+        Some((spread, indexed, compact, !column.nullable, std::cmp::Reverse(index)))
+    };
+    table.columns.iter().enumerate().filter_map(merit).max().map(|merit| merit.4.0)
+}

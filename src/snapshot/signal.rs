@@ -1,0 +1,91 @@
+//! Debezium's signals, and the logical message by which `pgwake snapshot` sends one.
+
+use serde_json::{Value, json};
+
+use crate::config::Pattern;
+use crate::model::TableName;
+
+/// The prefix of pgwake's own logical messages, which are never published.
+pub const PREFIX: &str = "pgwake";
+
+pub struct Tables(Vec<(String, Option<Pattern>)>);
+
+impl Tables {
+    fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(names.into_iter().map(|name| (name.replace('"', ""), Pattern::caseless(name).ok())).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each entry is a name or a pattern.
+    pub fn includes(&self, table: &str) -> bool {
+        self.0
+            .iter()
+            .any(|(name, pattern)| name == table || pattern.as_ref().is_some_and(|pattern| pattern.matches(table)))
+    }
+}
+
+pub enum Signal {
+    Execute {
+        tables: Tables,
+        blocking: bool,
+        conditions: Vec<(Tables, String)>,
+    },
+    /// With no tables, all of them.
+    Stop(Tables),
+    Pause,
+    Resume,
+    Log(String),
+}
+
+impl Signal {
+    pub fn parse(kind: &str, data: &Value) -> Result<Self, String> {
+        let names = data["data-collections"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let tables = Tables::new(names.clone());
+        match kind {
+            "execute-snapshot" if tables.is_empty() => Err("its data-collections must list tables".into()),
+            "execute-snapshot" => {
+                let blocking = match data["type"].as_str().map(str::to_lowercase).as_deref() {
+                    None | Some("incremental") => false,
+                    Some("blocking") => true,
+                    Some(_) => return Err("its type must be incremental or blocking".into()),
+                };
+                let condition = |entry: &Value| {
+                    Some((Tables::new([entry["data-collection"].as_str()?]), entry["filter"].as_str()?.into()))
+                };
+                let listed = data["additional-conditions"].as_array().into_iter().flatten().map(condition);
+                let mut conditions: Vec<_> = listed
+                    .collect::<Option<_>>()
+                    .ok_or("each of additional-conditions needs a data-collection and a filter")?;
+                conditions
+                    .extend(data["additional-condition"].as_str().map(|filter| (Tables::new(names), filter.into())));
+                conditions.retain(|(_, filter): &(_, String)| !filter.trim().is_empty());
+                Ok(Self::Execute { tables, blocking, conditions })
+            }
+            "stop-snapshot" => Ok(Self::Stop(tables)),
+            "pause-snapshot" => Ok(Self::Pause),
+            "resume-snapshot" => Ok(Self::Resume),
+            "log" => Ok(Self::Log(data["message"].as_str().unwrap_or_default().into())),
+            _ => {
+                Err("its type is not one of execute-snapshot, stop-snapshot, pause-snapshot, resume-snapshot, log"
+                    .into())
+            }
+        }
+    }
+
+    /// The content of a logical message for the connector that reads `slot`.
+    pub fn request(slot: &str, tables: &[TableName], blocking: bool) -> String {
+        let tables: Vec<_> = tables.iter().map(TableName::to_string).collect();
+        json!({ "slot": slot, "snapshot": tables, "blocking": blocking }).to_string()
+    }
+
+    /// Any role may write a logical message, so this kind carries no SQL and no pattern.
+    pub fn from_message(content: &[u8], slot: &str) -> Option<Self> {
+        let message: Value = serde_json::from_slice(content).ok().filter(|message: &Value| message["slot"] == slot)?;
+        let names = message["snapshot"].as_array()?.iter().filter_map(Value::as_str);
+        let tables = Tables(names.map(|name| (name.into(), None)).collect());
+        Some(Self::Execute { tables, blocking: message["blocking"] == true, conditions: Vec::new() })
+    }
+}
