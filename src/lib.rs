@@ -8,6 +8,9 @@ mod config;
 mod decode;
 mod error;
 mod event;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod kafka;
 mod model;
 mod pipeline;

@@ -1,0 +1,91 @@
+//! The strict fold of a topic: each partition on its own, and no record may remove a row that is
+//! not there or add a key that is.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+
+use super::{Case, Record};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fold {
+    ByKey,
+    /// By key, where a table has been read twice.
+    Upserts,
+    Multiset,
+}
+
+/// The live rows, cut down to `columns`, sorted.
+#[track_caller]
+pub fn fold(records: &[Record], how: Fold, columns: &[String]) -> Vec<String> {
+    let project = |row: &Value| Value::from_iter(columns.iter().map(|column| row[column].clone())).to_string();
+    let mut partitions = BTreeMap::<i32, HashMap<Vec<u8>, Vec<String>>>::new();
+    for record in records.iter().filter(|record| record.value.is_some()) {
+        let (live, event) = (partitions.entry(record.partition).or_default(), record.value());
+        let op = event["op"].as_str().unwrap();
+        if op == "t" {
+            live.clear();
+            continue;
+        }
+        let slot = |image: &Value| {
+            if how == Fold::Multiset { project(image).into_bytes() } else { record.key.as_ref().unwrap()[5..].to_vec() }
+        };
+        if matches!(op, "u" | "d") {
+            let removed = live.get_mut(&slot(&event["before"])).and_then(Vec::pop);
+            assert!(removed.is_some() || how == Fold::Upserts, "{op} of a row that is not there: {event}");
+        }
+        if op != "d" {
+            let rows = live.entry(slot(&event["after"])).or_default();
+            assert!(rows.is_empty() || how != Fold::ByKey, "{op} of a key that is already there: {event}");
+            rows.truncate(if how == Fold::Multiset { usize::MAX } else { 0 });
+            rows.push(project(&event["after"]));
+        }
+    }
+    let mut rows: Vec<_> = partitions.into_values().flat_map(HashMap::into_values).flatten().collect();
+    rows.sort();
+    rows
+}
+
+impl Case {
+    /// The table's columns whose JSON is the same in PostgreSQL and in an event, and its rows in them.
+    pub fn rows(&self, table: &str, condition: &str) -> (Vec<String>, Vec<String>) {
+        let columns = self.sql(&format!(
+            "SELECT attname FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = '{table}'::regclass AND attnum > 0
+             AND attgenerated = '' AND (typname IN ('int2', 'int4', 'int8', 'text', 'varchar', 'citext', 'uuid', 'bool') OR typtype = 'e') ORDER BY attnum"
+        ));
+        let only = if self.sql(&format!("SELECT relkind FROM pg_class WHERE oid = '{table}'::regclass")) == ["p"] {
+            ""
+        } else {
+            "ONLY"
+        };
+        let rows = self.sql(&format!(
+            "SELECT array_to_json(ARRAY[to_json({})]) FROM {only} {table} WHERE {condition}",
+            columns.join("), to_json(")
+        ));
+        let mut rows: Vec<_> = rows.iter().map(|row| serde_json::from_str::<Value>(row).unwrap().to_string()).collect();
+        rows.sort();
+        (columns, rows)
+    }
+
+    #[track_caller]
+    pub fn assert_folds(&self, table: &str, how: Fold) {
+        self.assert_folds_where(table, how, "true");
+    }
+
+    #[track_caller]
+    pub fn assert_folds_where(&self, table: &str, how: Fold, condition: &str) {
+        let (columns, expected) = self.rows(table, condition);
+        let folded = fold(&self.records(table), how, &columns);
+        let first_difference = expected
+            .iter()
+            .zip(&folded)
+            .find(|(row, other)| row != other)
+            .map(|pair| format!("{pair:?}").chars().take(300).collect::<String>());
+        assert!(
+            expected == folded,
+            "{table} has {} rows and its topic {}; first difference: {first_difference:?}",
+            expected.len(),
+            folded.len()
+        );
+    }
+}

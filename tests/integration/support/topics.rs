@@ -1,0 +1,254 @@
+//! Kafka as a `read_committed` consumer sees it, decoded by apache-avro.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, Once};
+use std::time::Duration;
+
+use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::types::Value as Avro;
+use apache_avro::validator::{
+    SchemaNameValidator, SchemaNamespaceValidator, set_schema_name_validator, set_schema_namespace_validator,
+};
+use apache_avro::{AvroResult, Schema};
+use futures_executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::Headers;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde_json::{Value, json};
+
+use super::{env, wait_for, wait_until};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+fn settings() -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", env("KAFKA_BOOTSTRAP_SERVERS"));
+    config
+}
+
+thread_local! {
+    static CONSUMER: BaseConsumer = settings()
+        .set("group.id", "tests")
+        .set("isolation.level", "read_committed")
+        .set("enable.auto.commit", "false")
+        .set("enable.partition.eof", "true")
+        .set("fetch.wait.max.ms", "5")
+        .set("fetch.queue.backoff.ms", "5")
+        .set("topic.metadata.refresh.fast.interval.ms", "10")
+        .create()
+        .unwrap();
+}
+
+static ADMIN: LazyLock<AdminClient<DefaultClientContext>> = LazyLock::new(|| settings().create().unwrap());
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub partition: i32,
+    pub timestamp: i64,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<(String, Option<String>)>,
+}
+
+impl Record {
+    pub fn key(&self) -> Value {
+        self.key.as_deref().map_or(Value::Null, decode)
+    }
+
+    pub fn value(&self) -> Value {
+        self.value.as_deref().map_or(Value::Null, decode)
+    }
+
+    pub fn operation(&self) -> char {
+        self.value()["op"].as_str().and_then(|op| op.chars().next()).unwrap_or('-')
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(key, _)| key == name)?.1.as_deref()
+    }
+}
+
+/// 0 if the topic does not exist.
+pub fn partitions(topic: &str) -> usize {
+    ADMIN.inner().fetch_metadata(Some(topic), TIMEOUT).expect("Kafka is running").topics()[0].partitions().len()
+}
+
+pub fn names(contains: &str) -> Vec<String> {
+    let metadata = ADMIN.inner().fetch_metadata(None, TIMEOUT).unwrap();
+    let mut names: Vec<_> =
+        metadata.topics().iter().map(|topic| topic.name().to_string()).filter(|name| name.contains(contains)).collect();
+    names.sort();
+    names
+}
+
+pub fn create(topic: &str, partitions: i32, configs: &[(&str, &str)]) {
+    let new = configs
+        .iter()
+        .fold(NewTopic::new(topic, partitions, TopicReplication::Fixed(1)), |new, (key, value)| new.set(key, value));
+    block_on(ADMIN.create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    wait_until("the topic", || self::partitions(topic) > 0);
+}
+
+pub fn setting(topic: &str, key: &str) -> String {
+    let described = block_on(ADMIN.describe_configs([&ResourceSpecifier::Topic(topic)], &AdminOptions::new()))
+        .unwrap()
+        .remove(0)
+        .unwrap();
+    described.get(key).unwrap().value.clone().unwrap()
+}
+
+pub fn produce(topic: &str, key: &str, value: &str) {
+    let producer: BaseProducer =
+        settings().set("partitioner", "murmur2").set("enable.idempotence", "true").create().unwrap();
+    producer.send(BaseRecord::to(topic).key(key).payload(value)).unwrap();
+    producer.flush(TIMEOUT).unwrap();
+}
+
+/// With `last`, only that many offsets from the end of each partition.
+fn read_from(topic: &str, last: Option<i64>) -> Vec<Record> {
+    CONSUMER.with(|consumer| {
+        let (mut list, mut records) = (TopicPartitionList::new(), Vec::new());
+        for partition in 0..partitions(topic) as i32 {
+            let (low, high) =
+                wait_for("the partition's leader", || consumer.fetch_watermarks(topic, partition, TIMEOUT).ok());
+            if high > low {
+                list.add_partition_offset(
+                    topic,
+                    partition,
+                    Offset::Offset(last.map_or(low, |last| low.max(high - last))),
+                )
+                .unwrap();
+            }
+        }
+        consumer.assign(&list).unwrap();
+        let mut open: Vec<_> = list.elements().iter().map(|element| element.partition()).collect();
+        while !open.is_empty() {
+            match consumer.poll(TIMEOUT).expect("Kafka answers") {
+                Ok(message) => {
+                    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into();
+                    let headers = message
+                        .headers()
+                        .into_iter()
+                        .flat_map(Headers::iter)
+                        .map(|header| (header.key.into(), header.value.map(text)));
+                    records.push(Record {
+                        partition: message.partition(),
+                        timestamp: message.timestamp().to_millis().unwrap(),
+                        key: message.key().map(Vec::from),
+                        value: message.payload().map(Vec::from),
+                        headers: headers.collect(),
+                    });
+                }
+                Err(KafkaError::PartitionEOF(partition)) => open.retain(|&other| other != partition),
+                Err(error) => panic!("reading {topic}: {error}"),
+            }
+        }
+        consumer.unassign().unwrap();
+        records.sort_by_key(|record| record.partition);
+        records
+    })
+}
+
+pub fn read(topic: &str) -> Vec<Record> {
+    read_from(topic, None)
+}
+
+pub fn last_value(topic: &str, has_key: impl Fn(&str) -> bool) -> Option<Vec<u8>> {
+    let last = |records: Vec<Record>| {
+        records.into_iter().rfind(|record| has_key(&String::from_utf8_lossy(record.key.as_ref().unwrap())))
+    };
+    last(read_from(topic, Some(20))).or_else(|| last(read(topic)))?.value
+}
+
+pub fn registry_get(path: &str) -> Value {
+    let mut reply = ureq::get(format!("{}{path}", env("SCHEMA_REGISTRY_URL")))
+        .config()
+        .proxy(None)
+        .build()
+        .call()
+        .expect("the registry is running");
+    serde_json::from_str(&reply.body_mut().read_to_string().unwrap()).unwrap()
+}
+
+pub fn set_compatibility(subject: &str, level: &str) {
+    let request = ureq::put(format!("{}/config/{subject}", env("SCHEMA_REGISTRY_URL"))).config().proxy(None).build();
+    request
+        .content_type("application/vnd.schemaregistry.v1+json")
+        .send(json!({ "compatibility": level }).to_string())
+        .unwrap();
+}
+
+/// Debezium registers namespaces such as `srv.public.9lives`, which Java's Avro accepts.
+struct Lenient;
+
+impl SchemaNameValidator for Lenient {
+    fn validate(&self, name: &str) -> AvroResult<usize> {
+        Ok(name.rfind('.').map_or(0, |dot| dot + 1))
+    }
+}
+
+impl SchemaNamespaceValidator for Lenient {
+    fn validate(&self, _: &str) -> AvroResult<()> {
+        Ok(())
+    }
+}
+
+pub fn parse_schema(text: &str) -> Schema {
+    static LENIENCE: Once = Once::new();
+    LENIENCE.call_once(|| {
+        assert!(
+            set_schema_name_validator(Box::new(Lenient)).is_ok()
+                && set_schema_namespace_validator(Box::new(Lenient)).is_ok()
+        )
+    });
+    Schema::parse_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
+}
+
+pub fn schema_id(framed: &[u8]) -> u32 {
+    assert_eq!(framed[0], 0, "Confluent's magic byte");
+    u32::from_be_bytes(framed[1..5].try_into().unwrap())
+}
+
+/// The registered text of the schema that a key or value names.
+pub fn schema_text(framed: &[u8]) -> String {
+    registry_get(&format!("/schemas/ids/{}", schema_id(framed)))["schema"].as_str().unwrap().into()
+}
+
+pub fn decode(framed: &[u8]) -> Value {
+    static SCHEMAS: LazyLock<Mutex<HashMap<u32, Arc<Schema>>>> = LazyLock::new(Mutex::default);
+    let known = SCHEMAS.lock().unwrap().get(&schema_id(framed)).cloned();
+    let schema = known.unwrap_or_else(|| {
+        let schema = Arc::new(parse_schema(&schema_text(framed)));
+        SCHEMAS.lock().unwrap().insert(schema_id(framed), schema.clone());
+        schema
+    });
+    decode_datum(&schema, &framed[5..])
+}
+
+pub fn decode_datum(schema: &Schema, mut datum: &[u8]) -> Value {
+    let value = GenericDatumReader::builder(schema).build().unwrap().read_value(&mut datum).unwrap();
+    assert!(datum.is_empty(), "bytes are left over");
+    plain(value)
+}
+
+/// Unions are unwrapped, bytes and decimals are `{"hex": ..}`, and non-finite floats are strings.
+pub fn plain(value: Avro) -> Value {
+    let float = |number: f64| {
+        if number.is_finite() { json!(number) } else { json!(number.to_string().replace("inf", "Infinity")) }
+    };
+    match value {
+        Avro::Union(_, value) => plain(*value),
+        Avro::Record(fields) => fields.into_iter().map(|(name, value)| (name, plain(value))).collect(),
+        Avro::Map(entries) => entries.into_iter().map(|(key, value)| (key, plain(value))).collect(),
+        Avro::Array(items) => items.into_iter().map(plain).collect(),
+        Avro::Bytes(bytes) => json!({ "hex": hex::encode(bytes) }),
+        Avro::Decimal(decimal) => plain(Avro::Bytes(decimal.try_into().unwrap())),
+        Avro::Float(number) => float(number.into()),
+        Avro::Double(number) => float(number),
+        other => other.try_into().unwrap(),
+    }
+}
