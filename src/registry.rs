@@ -96,7 +96,15 @@ impl Registry {
         } else {
             SrCall::PostForVersion(&path, &body)
         };
-        let error = match self.call(call).await {
+        let mut reply = self.call(call).await;
+        // Apicurio also answers 409 when two clients register the same text at once.
+        for pause in [50, 500].map(Duration::from_millis) {
+            if reply.as_ref().is_err_and(|error| status(error) == Some(409)) {
+                tokio::time::sleep(pause).await;
+                reply = self.call(call).await;
+            }
+        }
+        let error = match reply {
             Ok(reply) => {
                 return reply.id.ok_or_else(|| fatal!("the schema registry gave no id for the subject {subject}"));
             }

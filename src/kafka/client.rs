@@ -13,6 +13,7 @@ use crate::config::{Broker, Config};
 use crate::error::{Error, Kind, Result, misconfigured, transient};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const FENCED: &str = "another instance with the same name and group.id has taken over; run only one";
 
 /// Clones share the last complaint of any client, and the order to give up.
 #[derive(Clone)]
@@ -97,9 +98,7 @@ impl Cluster {
     /// Decides whether a failure while `doing` something is worth another attempt.
     pub(super) fn failure(&self, doing: impl std::fmt::Display, code: Code) -> Error {
         let remedy = match code {
-            Code::Fenced | Code::ProducerFenced | Code::TransactionCoordinatorFenced => {
-                "another instance with the same name and group.id has taken over; run only one"
-            }
+            Code::Fenced | Code::ProducerFenced | Code::TransactionCoordinatorFenced => FENCED,
             Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed | Code::GroupAuthorizationFailed => {
                 "grant the principal Describe, Read and Write on the topic, and Create if pgwake is to create it"
             }

@@ -14,7 +14,7 @@ use rdkafka::{ClientContext, Message};
 
 use super::Cluster;
 use super::topics::Topics;
-use crate::error::{Error, Result, fatal, transient};
+use crate::error::{Error, Kind, Result, fatal, transient};
 use crate::model::batch::{Batch, Placement, Record};
 use crate::model::checkpoint::Checkpoint;
 use crate::model::offset::{OffsetCodec, OffsetRecord};
@@ -58,7 +58,8 @@ pub struct KafkaWriter {
     failure: Arc<Mutex<Option<(String, Code)>>>,
     topics: Topics,
     pub codec: OffsetCodec,
-    in_transaction: bool,
+    /// When the open transaction began.
+    began: Option<Instant>,
 }
 
 impl KafkaWriter {
@@ -83,7 +84,7 @@ impl KafkaWriter {
         let failure = Arc::default();
         let producer =
             cluster.create(Reports { cluster: cluster.clone(), failure: Arc::clone(&failure) }, &settings)?;
-        let this = Self { cluster: cluster.clone(), producer, failure, topics, codec, in_transaction: false };
+        let this = Self { cluster: cluster.clone(), producer, failure, topics, codec, began: None };
         if broker.exactly_once {
             this.persist(&format!("starting transactions as {id}"), |producer| producer.init_transactions(STEP)).map_err(|error| {
                 let hint = "; on fewer than three brokers, lower their transaction.state.log.replication.factor and transaction.state.log.min.isr, or set exactly.once.source.support=disabled";
@@ -129,9 +130,9 @@ impl KafkaWriter {
     }
 
     fn begin(&mut self) -> Result<()> {
-        if self.cluster.broker.exactly_once && !self.in_transaction {
+        if self.cluster.broker.exactly_once && self.began.is_none() {
             self.producer.begin_transaction().map_err(|error| self.explain("beginning a transaction", &error))?;
-            self.in_transaction = true;
+            self.began = Some(Instant::now());
         }
         Ok(())
     }
@@ -178,6 +179,35 @@ impl KafkaWriter {
     }
 
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
+        self.try_write(batch).map_err(|error| self.abort_after(error))
+    }
+
+    pub fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.try_commit(checkpoint).map_err(|error| self.abort_after(error))
+    }
+
+    /// An open transaction would hold consumers back until the next start, or its timeout.
+    fn abort(&mut self) -> Option<KafkaError> {
+        self.began.take()?;
+        self.producer.purge(PurgeConfig::default().queue());
+        self.producer.abort_transaction(Duration::from_secs(2)).err()
+    }
+
+    /// A fenced producer's records merely fail; only the abort says why.
+    fn abort_after(&mut self, error: Error) -> Error {
+        let timeout = self.cluster.broker.transaction_timeout;
+        let expired = self.began.is_some_and(|began| began.elapsed() >= timeout);
+        let refusal = self.abort().map(|refusal| self.cluster.explain("ending a transaction", &refusal));
+        let error =
+            refusal.filter(|refusal| refusal.kind == Kind::Fatal && error.kind == Kind::Transient).unwrap_or(error);
+        // The broker fences the producer of an expired transaction in the same way as a replaced one.
+        if expired && error.message.contains(super::client::FENCED) {
+            return transient!("a Kafka transaction outlasted its timeout of {} seconds", timeout.as_secs());
+        }
+        error
+    }
+
+    fn try_write(&mut self, batch: &Batch) -> Result<()> {
         self.topics.prepare(batch.routes())?;
         self.begin()?;
         for record in batch.records() {
@@ -213,29 +243,25 @@ impl KafkaWriter {
         self.send(record, "the offset")
     }
 
-    pub fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+    fn try_commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         self.begin()?;
         let (pages, offset) = self.codec.encode(checkpoint);
         pages.iter().try_for_each(|page| self.send_offset(page))?;
-        if !self.in_transaction {
+        if self.began.is_none() {
             self.flush()?;
         }
         self.send_offset(&offset)?;
         self.flush()?;
-        if self.in_transaction {
+        if self.began.is_some() {
             self.persist("committing a transaction", |producer| producer.commit_transaction(STEP))?;
-            self.in_transaction = false;
+            self.began = None;
         }
         Ok(())
     }
 }
 
 impl Drop for KafkaWriter {
-    /// An open transaction would hold consumers back until the next start, or its timeout.
     fn drop(&mut self) {
-        if self.in_transaction {
-            self.producer.purge(PurgeConfig::default().queue());
-            let _ = self.producer.abort_transaction(Duration::from_secs(2));
-        }
+        self.abort();
     }
 }

@@ -56,6 +56,9 @@ pub struct State {
     /// pgwake created the slot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub owns_slot: bool,
+    /// Nothing was published after this checkpoint, even without transactions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopped: bool,
     /// The running snapshot has published the row that `source.snapshot` calls `first`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub begun: bool,

@@ -41,12 +41,13 @@ pub enum Output {
 pub async fn run(
     config: Arc<Config>,
     output: Output,
+    is_retry: bool,
     mut stop: watch::Receiver<bool>,
     started: impl FnOnce(),
 ) -> Result<()> {
     let cluster = crate::kafka::Cluster::new(&config);
     let session = tokio::select! {
-        session = startup::start(config, output, &cluster) => session,
+        session = startup::start(config, output, is_retry, &cluster) => session,
         () = stopped(&mut stop) => Ok(None),
     };
     let result = match session {

@@ -196,8 +196,9 @@ impl Session {
                 None => self.start_round().await?,
             }
             let flows = !self.is_stream_held();
-            if flows {
+            if flows && self.stream.is_none() {
                 self.start_stream().await?;
+                tick_at = self.tick().await?;
             }
             let has_work = flows && self.follower.can_proceed();
             let wants_block = flows && self.follower.is_drained();
@@ -228,6 +229,7 @@ impl Session {
                 self.flush(false).await?;
             }
         }
+        self.ledger.state.stopped = true;
         self.flush(true).await?;
         self.publisher.sink.close().await
     }

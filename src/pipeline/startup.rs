@@ -35,7 +35,7 @@ use crate::registry::Registry;
 const TEMPORARY: &str = "pgwake_stdout_";
 
 /// `None` if a snapshot-only connector has nothing left to do.
-pub async fn start(config: Arc<Config>, output: Output, cluster: &Cluster) -> Result<Option<Session>> {
+pub async fn start(config: Arc<Config>, output: Output, is_retry: bool, cluster: &Cluster) -> Result<Option<Session>> {
     let (connector, control) = Connector::choose(&config.database, "pgwake").await?;
     let server = Server::read(&control).await?;
     server.check()?;
@@ -59,6 +59,10 @@ pub async fn start(config: Arc<Config>, output: Output, cluster: &Cluster) -> Re
     let preflight = preflight::check(catalog, &source.server, &config, source.publication_mode, &encoder).await?;
     for registry in registries.iter().flatten() {
         registry.ping().await?;
+    }
+    if is_retry {
+        // If another instance has taken over meanwhile, it must not be fenced in turn.
+        free_slot(&config, &source).await?;
     }
     let (destination, stored): (Box<dyn Destination>, _) = match output {
         Output::Kafka => open_kafka(&config, cluster, &preflight).await?,

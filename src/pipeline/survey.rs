@@ -106,6 +106,7 @@ impl Session {
         let state = &mut self.ledger.state;
         (state.horizon, state.filter) = (visibility.xmin(), self.config.capture.filter_digest());
         state.progress.clear();
+        state.stopped = false;
         self.surveyor.streamed.retain(|oid, _| {
             self.surveyor.seen.contains_key(oid)
                 || !self.ledger.tables().contains_key(oid) && self.follower.relations.contains_key(oid)
@@ -219,7 +220,11 @@ impl Session {
                     stored.filter(|request| !request.again).map(|request| Request { folds: false, ..request });
                 unfinished.or(matches!(mode, SnapshotMode::WhenNeeded | SnapshotMode::Always).then_some(again))
             }
-            Occasion::Restart if stored.is_some() => stored,
+            // Without transactions a crash leaves rows beyond the cursor in the topic, whose deletes must follow them.
+            Occasion::Restart if stored.is_some() => {
+                let is_exact = self.config.broker.exactly_once || self.ledger.state.stopped;
+                stored.map(|request| Request { folds: request.folds && is_exact, ..request })
+            }
             Occasion::Restart if mode == SnapshotMode::Always => Some(again),
             _ if returned && !self.ledger.jobs.contains_key(&oid) => {
                 Some(Request { incremental: true, blocking: false, ..again })

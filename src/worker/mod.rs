@@ -27,7 +27,8 @@ pub async fn supervise(
     let (mut has_run, mut failures) = (false, 0_u64);
     loop {
         let mut started = None;
-        let Err(error) = pipeline::run(config.clone(), output, stop.clone(), || started = Some(Instant::now())).await
+        let Err(error) =
+            pipeline::run(config.clone(), output, has_run, stop.clone(), || started = Some(Instant::now())).await
         else {
             return Ok(());
         };

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use serde_json::{Value, json};
 
-pub use process::{Outcome, Pgwake};
+pub use process::Pgwake;
 pub use topics::Record;
 
 /// Only a failing test waits this long.
