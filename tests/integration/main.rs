@@ -1,8 +1,10 @@
 //! End-to-end tests of the `pgwake` binary against the servers of `scripts/stack`.
 
+mod chaos;
 mod corpus;
 mod delivery;
 mod refusals;
+mod snapshots;
 mod support;
 mod transforms;
 mod values;

@@ -4,6 +4,7 @@ pub mod fold;
 pub mod process;
 pub mod server;
 pub mod topics;
+pub mod writers;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
