@@ -54,10 +54,11 @@ fn one_life(seed: u64) -> (u64, u64) {
     let mut kills = (0, 0);
     while kills.1 < 2 {
         let pgwake = case.start();
-        // Some kills fall in start-up; the others come after a commit, so that every life makes progress.
+        // Some kills fall in start-up; the others wait for some progress, so that the life ends.
         if rng.random_ratio(5, 6) {
-            let before = case.offset();
-            pgwake.wait_until("a commit", || case.offset() != before);
+            let reached = || (case.offset().map(|offset| offset["lsn"].clone()), case.state()["progress"].clone());
+            let before = reached();
+            pgwake.wait_until("progress", || reached() != before);
         }
         std::thread::sleep(Duration::from_millis(rng.random_range(0..1200)));
         pgwake.kill();

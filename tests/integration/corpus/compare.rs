@@ -99,9 +99,9 @@ impl<'a> Recorded<'a> {
                         lines.insert(format!("{} {}\t{}", i + 1, theirs[i].0, Value::from(found)));
                     }
                 }
-                (Some(i), None) => drop(lines.insert(format!("{} {}\tnot published", i + 1, theirs[i].0))),
+                (Some(i), None) => _ = lines.insert(format!("{} {}\tnot published", i + 1, theirs[i].0)),
                 (None, Some(j)) => {
-                    drop(lines.insert(format!("extra {}\t{}", ours[j].0, payload(&parts[j][1].readable)["after"])))
+                    lines.insert(format!("extra {}\t{}", ours[j].0, payload(&parts[j][1].readable)["after"]));
                 }
                 (None, None) => {}
             }

@@ -24,10 +24,10 @@ fn a_commit_that_is_streamed_before_it_is_visible_is_waited_for_even_across_a_ki
         column(&mut stuck, "SET synchronous_commit = on; UPDATE items SET v = 'invisible' WHERE id IN (1, 3000)")
     });
     pgwake.wait_until("the invisible update", || case.operations("items").contains('u'));
-    pgwake.wait_for_log("waits for the transactions");
+    pgwake.wait_for_log("the snapshot waits for");
     pgwake.kill();
     let pgwake = case.set(RATE, 0).start();
-    pgwake.wait_for_log("waits for the transactions");
+    pgwake.wait_for_log("the snapshot waits for");
     case.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
     stuck.join().unwrap();
     case.sync(&pgwake);
@@ -42,7 +42,7 @@ fn a_table_published_under_an_open_writer_waits_for_it() {
     let mut writer = case.connect();
     column(&mut writer, "BEGIN; INSERT INTO items VALUES (3, 'never streamed')");
     case.sql("ALTER PUBLICATION dbz_publication ADD TABLE items");
-    pgwake.wait_for_log("waits for the transactions");
+    pgwake.wait_for_log("the snapshot waits for");
     column(&mut writer, "COMMIT");
     case.sync(&pgwake);
     case.assert_folds("items", Fold::ByKey);

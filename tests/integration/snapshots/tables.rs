@@ -168,7 +168,7 @@ fn parallel_readers_share_one_snapshot_and_keep_key_order() {
 
 #[test]
 fn in_incremental_mode_the_stream_and_the_slot_go_on_during_a_snapshot() {
-    let case = slow(&items(100_000), true);
+    let case = slow(&format!("{}ANALYZE items", items(100_000)), true);
     let pgwake = case.start();
     case.wait_mid_snapshot(&pgwake, 20);
     case.sql("UPDATE items SET v = 'read' WHERE id = 1; UPDATE items SET v = 'unread' WHERE id = 100000");
