@@ -39,7 +39,9 @@ SELECT json_build_object(
         SELECT json_build_object(
             'name', a.attname, 'type_oid', a.atttypid::int8, 'modifier', a.atttypmod,
             'nullable', NOT (a.attnotnull OR (SELECT typnotnull FROM pg_type WHERE oid = a.atttypid)),
-            'default', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum),
+            -- Naming the table makes pg_get_expr lock it, and costs the square of its columns. Only a generated column needs that.
+            'default', (SELECT pg_get_expr(adbin, CASE WHEN a.attgenerated = '' THEN 0::oid ELSE adrelid END)
+                        FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum),
             'skew', CASE WHEN NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary) THEN (
                 SELECT max(greatest(null_frac, most_common_freqs[1])) FROM pg_stats s
                 WHERE s.schemaname = n.nspname AND s.tablename = c.relname AND s.attname = a.attname) END,
