@@ -1,0 +1,1 @@
+"""The orchestration behind scripts/bench. docs/performance.md describes the method."""

@@ -1,0 +1,128 @@
+"""Single measurements. Each has its own topics and slot, and leaves neither behind."""
+
+import time
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from .connectors import Contender, Running, Settings, peak_memory_mb
+from .stack import Figures, Stack, sql
+from .workloads import Dataset
+
+TRANSACTIONS_PER_SECOND = 1000
+WARM_UP_SECONDS = 2
+STREAM_ONLY = {"snapshot.mode": "no_data"}
+INCREMENTAL = {"scan.incremental.snapshot.enabled": "true"}
+
+
+def specimens(stack: Stack, data: Dataset) -> Path:
+    return stack.folder / f"{data.schema}.specimens"
+
+
+def start(
+    contender: Contender, name: str, data: Dataset, settings: Settings
+) -> AbstractContextManager[Running]:
+    capture = {"publication.name": data.schema, "table.include.list": data.table}
+    if data.workload == "keyless":
+        capture |= contender.key_for_keyless(data.table, "id")
+    return contender.start(name, capture | settings)
+
+
+def throughput(
+    stack: Stack, contender: Contender, data: Dataset, settings: Settings
+) -> Figures:
+    """Times the data set's backlog if it has one, and otherwise its snapshot."""
+    with stack.trial() as name:
+        target = [f"--topic={stack.topic(name, data.table)}", f"--events={data.rows}"]
+        if data.backlog:
+            data.backlog.copy_to(name)
+            settings = STREAM_ONLY | settings
+        with (
+            stack.watcher("watch", *target, *stack.process_arguments) as watcher,
+            start(contender, name, data, settings) as running,
+        ):
+            watcher.tell(str(running.pid))
+            figures = watcher.result(running.check)
+            figures["peak_mb"] = peak_memory_mb(running.pid)
+        return figures | stack.tool(
+            "check",
+            *target,
+            f"--table={data.table}",
+            f"--operation={'c' if data.backlog else 'r'}",
+            f"--specimens={specimens(stack, data)}",
+        )
+
+
+def limit(stack: Stack, data: Dataset, reader: str, *, floor: bool) -> Figures:
+    with stack.trial() as name:
+        arguments = [f"--events={data.rows}", *stack.process_arguments]
+        if floor:
+            arguments.append(f"--topic={stack.topic(name, data.table)}")
+            arguments.append(f"--specimens={specimens(stack, data)}")
+        source = [data.table]
+        if data.backlog:
+            data.backlog.copy_to(name)
+            source = [name, data.schema]
+            if reader == "peek":
+                source.append(data.backlog.end_lsn)
+        return stack.tool("limit", *arguments, reader, *source)
+
+
+def writer_arguments(stack: Stack, name: str, live: Dataset) -> list[str]:
+    return [
+        "latency",
+        f"--schema={live.schema}",
+        f"--topic={stack.topic(name, live.table)}",
+        f"--rate={TRANSACTIONS_PER_SECOND}",
+    ]
+
+
+def latency(
+    stack: Stack, contender: Contender, live: Dataset, seconds: float
+) -> Figures:
+    sql(f"TRUNCATE {live.table}")
+    with stack.trial() as name:
+        sql(f"SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')")
+        window = [f"--warm-up={WARM_UP_SECONDS}", f"--seconds={seconds}"]
+        with (
+            stack.watcher(*writer_arguments(stack, name, live), *window) as watcher,
+            start(contender, name, live, STREAM_ONLY) as running,
+        ):
+            return watcher.result(running.check)
+
+
+def latency_during_snapshot(
+    stack: Stack, contender: Contender, live: Dataset, big: Dataset
+) -> Figures:
+    sql(f"TRUNCATE {live.table}")
+    with stack.trial() as name:
+        tables = f"{live.table},{big.table}"
+        sql(f"CREATE PUBLICATION {name} FOR TABLE {tables}")
+        settings = {"publication.name": name, "table.include.list": tables}
+        topic = stack.topic(name, big.table)
+        window = [f"--during={topic}", f"--rows={big.rows}"]
+        with (
+            stack.watcher(*writer_arguments(stack, name, live), *window) as watcher,
+            start(contender, name, live, INCREMENTAL | settings) as running,
+        ):
+            figures = watcher.result(running.check)
+        sql(f"DROP PUBLICATION {name}")
+        return figures
+
+
+def idle(stack: Stack, contender: Contender, live: Dataset, seconds: float) -> Figures:
+    sql(f"TRUNCATE {live.table}")
+    with stack.trial() as name:
+        sql(f"SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')")
+        target = [f"--topic={stack.topic(name, live.table)}", "--events=1"]
+        # One row shows that the connector has finished starting.
+        sql(f"SET search_path = {live.schema}; SELECT make_orders(1, 1)")
+        with (
+            stack.watcher("watch", *target) as watcher,
+            start(contender, name, live, STREAM_ONLY) as running,
+        ):
+            watcher.tell(str(running.pid))
+            watcher.result(running.check)
+            time.sleep(1)
+            figures = stack.tool("load", f"--pid={running.pid}", f"--seconds={seconds}")
+            running.check()
+            return figures

@@ -1,0 +1,138 @@
+"""The project's targets, each judged on the medians. A target that lacks a measurement is left out or unjudged."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .results import Results, cpu_micros, field, rate
+
+MEMORY_MB = 128
+# Peak memory differs by about this much between runs of one size.
+MEMORY_NOISE = 1.1
+MODES = {"pgwake": "", "pgwake-incremental": ", incremental"}
+OTHER_WORKLOADS = [
+    "pgbench-backlog",
+    "uuid-snapshot",
+    "wide-snapshot",
+    "keyless-backlog",
+    "uuid-backlog",
+    "wide-backlog",
+]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    subject: str
+    target: str
+    measured: str
+    met: bool | None
+
+
+def ratio(ours: float | None, theirs: float | None) -> float | None:
+    return ours / theirs if ours is not None and theirs else None
+
+
+def bound(
+    subject: str, value: float | None, unit: str, side: str, limit: float
+) -> Iterator[Verdict]:
+    if value is not None:
+        met = value >= limit if side == "at least" else value <= limit
+        yield Verdict(subject, f"{side} {limit:g}{unit}", f"{value:.2f}{unit}", met)
+
+
+def speed(
+    results: Results, part: str, series: str, times: float, floor_share: float
+) -> Iterator[Verdict]:
+    ours = results.median(part, series, rate)
+    floors = [name for name in results.series(part) if name.endswith("-floor")]
+    floor = max((results.median(part, name, rate) or 0 for name in floors), default=0)
+    of_debezium = ratio(ours, results.median(part, "debezium", rate))
+    of_floor = ratio(ours, floor)
+    shown, passes = [], []
+    if of_debezium is not None:
+        shown.append(f"{of_debezium:.2f}× Debezium")
+        passes.append(of_debezium >= times)
+    if of_floor is not None:
+        shown.append(f"{of_floor:.0%} of the floor")
+        passes.append(of_floor >= floor_share)
+    if passes:
+        yield Verdict(
+            f"{part}{MODES[series]}: rate",
+            f"{times}× Debezium, or {floor_share:.0%} of the floor",
+            ", ".join(shown),
+            any(passes) or (False if len(passes) == 2 else None),
+        )
+
+
+def throughput(results: Results) -> Iterator[Verdict]:
+    for part in ("orders-snapshot", "keyless-snapshot"):
+        copy = results.median(part, "copy", rate)
+        for series, mode in MODES.items():
+            yield from speed(results, part, series, 8, 0.8)
+            share = ratio(results.median(part, series, rate), copy)
+            yield from bound(f"{part}{mode}: rate", share, "× COPY", "at least", 0.5)
+    yield from speed(results, "orders-backlog", "pgwake", 4, 0.9)
+    for part in OTHER_WORKLOADS:
+        theirs = results.median(part, "debezium", rate)
+        for series, mode in MODES.items():
+            times = ratio(results.median(part, series, rate), theirs)
+            yield from bound(f"{part}{mode}: rate", times, "× Debezium", "at least", 1)
+
+
+def footprint(results: Results) -> Iterator[Verdict]:
+    cpu = cpu_micros("connector")
+    for part in ("orders-snapshot", "orders-backlog"):
+        theirs = results.median(part, "debezium", cpu)
+        for series, mode in MODES.items():
+            share = ratio(results.median(part, series, cpu), theirs)
+            subject = f"{part}{mode}: CPU per event"
+            yield from bound(subject, share, "× Debezium", "at most", 0.1)
+    parts = ["orders-snapshot", "orders-backlog", "keyless-snapshot", *OTHER_WORKLOADS]
+    peaks = [
+        float(line["peak_mb"])
+        for part in (*parts, "scale-small", "scale-large", "scale-transaction")
+        for series in MODES
+        for line in results.runs(part, series)
+    ]
+    highest = max(peaks, default=None)
+    yield from bound("peak memory, worst run", highest, " MB", "at most", MEMORY_MB)
+    idle = results.median("idle", "pgwake", field("core_percent"))
+    yield from bound("idle", idle, "% of a core", "at most", 1)
+
+
+def latency(results: Results) -> Iterator[Verdict]:
+    for subject, ours, theirs, unit, limit in (
+        ("exactly once", "pgwake", "debezium", "× Debezium", 0.25),
+        (
+            "no transactions",
+            "pgwake-no-transactions",
+            "debezium-no-transactions",
+            "× Debezium",
+            1,
+        ),
+        ("during a snapshot", "pgwake-during-snapshot", "pgwake", "× quiet", 5),
+    ):
+        pair = (results.median("latency", s, field("p99_ms")) for s in (ours, theirs))
+        yield from bound(f"p99, {subject}", ratio(*pair), unit, "at most", limit)
+
+
+def scale(results: Results) -> Iterator[Verdict]:
+    for part, what, name, limit in (
+        ("scale-large", "ten times the rows{}: time", "seconds", 12),
+        ("scale-large", "ten times the rows{}: memory", "peak_mb", MEMORY_NOISE),
+        (
+            "scale-transaction",
+            "those in one transaction{}: memory",
+            "peak_mb",
+            MEMORY_NOISE,
+        ),
+    ):
+        for series, mode in MODES.items():
+            pair = (
+                results.median(p, series, field(name)) for p in (part, "scale-small")
+            )
+            yield from bound(what.format(mode), ratio(*pair), "×", "at most", limit)
+
+
+def verdicts(results: Results) -> list[Verdict]:
+    judges = (throughput, footprint, latency, scale)
+    return [verdict for judge in judges for verdict in judge(results)]

@@ -1,0 +1,72 @@
+//! Timing a connector from outside, without consuming what it writes.
+//!
+//! The clock starts at the last look that finds the topic empty, and stops at the first look that
+//! finds the last record committed.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::cpu::Processes;
+use crate::kafka::Ends;
+
+pub const PERIOD: Duration = Duration::from_millis(10);
+/// Markers take offsets too, so the expected offset may be reached with a last few records still to come.
+const SETTLE: Duration = Duration::from_millis(400);
+/// Covers the decoding of a very large transaction, which publishes nothing until its end.
+const STALL: Duration = Duration::from_secs(300);
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long)]
+    topic: String,
+    #[arg(long)]
+    events: u64,
+    #[command(flatten)]
+    processes: Processes,
+}
+
+pub fn run(options: &Options) -> Result<Value> {
+    let ends = Ends::open(&options.topic)?;
+    println!("ready");
+    // The connector's process may not exist until now, so its id comes on standard input.
+    let mut line = String::new();
+    std::io::stdin().read_line(&mut line)?;
+    let processes = options.processes.with("connector", line.trim().parse()?);
+
+    let launched = Instant::now();
+    let mut started = launched;
+    while ends.written()? == 0 {
+        started = Instant::now();
+        if launched.elapsed() > STALL {
+            return Err(format!("nothing was written to {}", options.topic).into());
+        }
+        sleep(PERIOD);
+    }
+    let before = processes.sample()?;
+
+    let (mut committed, mut moved, mut after) = (0, Instant::now(), Vec::new());
+    loop {
+        let now = ends.committed()?;
+        if now != committed {
+            (committed, moved) = (now, Instant::now());
+            if committed >= options.events {
+                after = processes.sample()?;
+            }
+        }
+        if committed >= options.events && moved.elapsed() > SETTLE && ends.written()? == committed {
+            break;
+        }
+        if moved.elapsed() > STALL {
+            return Err(format!("{} stays at offset {committed} of {}", options.topic, options.events).into());
+        }
+        sleep(PERIOD);
+    }
+    Ok(json!({
+        "seconds": (moved - started).as_secs_f64(),
+        "startup_seconds": (started - launched).as_secs_f64(),
+        "cpu_seconds": processes.used(&before, &after),
+    }))
+}
