@@ -65,6 +65,20 @@ def parse_options() -> Namespace:
     add("--runs", type=positive, default=3, help="of each measurement")
     add("--seconds", type=positive, default=6, help="of a latency or idle run")
     add(
+        "--stream-buffer",
+        type=positive,
+        default=128 << 10,
+        metavar="BYTES",
+        help="the bare slot stream's receive buffer",
+    )
+    add(
+        "--stream-pause",
+        type=int,
+        default=4,
+        metavar="MS",
+        help="its wait after a read that empties the socket",
+    )
+    add(
         "--results",
         type=Path,
         default=ROOT / "target" / "bench" / time.strftime("%Y%m%d-%H%M%S.jsonl"),

@@ -52,7 +52,9 @@ def throughput(
         )
 
 
-def limit(stack: Stack, data: Dataset, reader: str, *, floor: bool) -> Figures:
+def limit(
+    stack: Stack, data: Dataset, reader: str, pace: list[str], *, floor: bool
+) -> Figures:
     with stack.trial() as name:
         arguments = [f"--events={data.rows}", *stack.process_arguments]
         if floor:
@@ -62,8 +64,7 @@ def limit(stack: Stack, data: Dataset, reader: str, *, floor: bool) -> Figures:
         if data.backlog:
             data.backlog.copy_to(name)
             source = [name, data.schema]
-            if reader == "peek":
-                source.append(data.backlog.end_lsn)
+            source += [data.backlog.end_lsn] if reader == "peek" else pace
         return stack.tool("limit", *arguments, reader, *source)
 
 

@@ -113,7 +113,11 @@ class Bench:
     def time_limit(self, data: Data, reader: str, *, floor: bool) -> Figures:
         if floor and not measure.specimens(self.stack, data()).exists():
             self.time_pgwake(data, {})
-        return measure.limit(self.stack, data(), reader, floor=floor)
+        pace = [
+            f"--receive-buffer={self.options.stream_buffer}",
+            f"--pause-ms={self.options.stream_pause}",
+        ]
+        return measure.limit(self.stack, data(), reader, pace, floor=floor)
 
     def throughput(self, part: str, scope: ExitStack) -> None:
         workload, kind = part.split("-")

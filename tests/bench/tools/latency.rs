@@ -18,6 +18,8 @@ use crate::{Result, connect, join};
 
 /// Enough to keep to the schedule while some wait for the disk.
 const WRITERS: usize = 8;
+/// A connector that is still behind after this long is measured as it is.
+const CATCH_UP: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
@@ -107,10 +109,11 @@ fn window(options: &Options, snapshot: Option<&Ends>, progress: &Progress) -> Re
         let start = wait("the snapshot to start", || Ok(ends.written()? > 0))?;
         return Ok(start..wait("the snapshot to end", || Ok(ends.committed()? >= rows))?);
     }
+    let first = wait("the first record", || Ok(progress.received.load(Relaxed) > 0))?;
     // What was written while the connector started is a backlog, and says nothing about latency.
     wait("the connector to catch up", || {
-        let received = progress.received.load(Relaxed);
-        Ok(received > 0 && progress.committed.load(Relaxed) < received + u64::from(options.rate) / 2)
+        let behind = progress.committed.load(Relaxed).saturating_sub(progress.received.load(Relaxed));
+        Ok(behind < u64::from(options.rate) / 2 || first.elapsed() > CATCH_UP)
     })?;
     sleep(Duration::try_from_secs_f64(options.warm_up)?);
     let start = Instant::now();

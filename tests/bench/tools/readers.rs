@@ -13,10 +13,10 @@ pub enum Source {
     Stream {
         slot: String,
         publication: String,
-        #[arg(long, default_value_t = 64 << 10)]
+        #[arg(long)]
         receive_buffer: usize,
         /// The wait after a read that empties the socket.
-        #[arg(long, default_value_t = 8)]
+        #[arg(long)]
         pause_ms: u64,
     },
     /// pgoutput through `pg_logical_slot_peek_binary_changes`, in one call.
