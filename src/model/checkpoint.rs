@@ -53,6 +53,9 @@ pub struct State {
     pub horizon: Xid,
     /// A digest of the table filter under which they were.
     pub filter: u32,
+    /// Snapshots have published the effects of commits up to here, which may be beyond the stream.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_through: Lsn,
     /// pgwake created the slot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub owns_slot: bool,

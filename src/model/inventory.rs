@@ -22,10 +22,10 @@ pub struct Known {
     pub definition: u32,
     /// Each relation that stores its rows, with that relation's file.
     pub files: Vec<(Oid, Oid)>,
-    /// The catalog row that lists it in the publication, if one does.
+    /// The oldest catalog row that puts it in the publication.
     #[serde(default, skip_serializing_if = "is_default")]
     pub membership: Oid,
-    /// It still exists, but has left the filter or the publication.
+    /// It has been dropped, or has left the filter or the publication.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -50,6 +50,9 @@ pub struct Request {
     /// `source.snapshot` is `incremental`, not `true` and its first and last forms.
     #[serde(skip_serializing_if = "is_default")]
     pub incremental: bool,
+    /// The table turned up while others were flowing, which must not stop because of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late: bool,
     /// The stream waits until the read is over.
     #[serde(skip_serializing_if = "is_default")]
     pub blocking: bool,

@@ -11,7 +11,7 @@ use crate::model::checkpoint::{Bound, Key};
 use crate::model::inventory::Divergence;
 use crate::model::{Cell, Identity, Oid, Row, Span, Table, Transaction};
 use crate::snapshot::drift::UNKNOWN_FILE;
-use crate::snapshot::{ChunkKey, Unanswered, Verdict};
+use crate::snapshot::{Answers, ChunkKey, Unanswered, Verdict};
 use crate::wire::pgoutput::{self, Message, Operation, Tuples};
 use crate::wire::stream::{self, Frame};
 
@@ -74,6 +74,15 @@ impl Session {
         if !matches!(self.follower.relations.get(&oid), Some(Streamed::Captured(..) | Streamed::Ignored(_))) {
             Box::pin(self.look_up(oid, transaction)).await?;
         }
+        if let Some(Streamed::Captured(_, captured)) = self.follower.relations.get(&oid)
+            && captured.has_new_label(&Row { bytes, spans: &tuples.new })
+        {
+            self.follower.reconsider(oid);
+            Box::pin(self.look_up(oid, transaction)).await?;
+            if let Some(Streamed::Captured(_, captured)) = self.follower.relations.get_mut(&oid) {
+                captured.accept_labels(&Row { bytes, spans: &tuples.new });
+            }
+        }
         let Some(Streamed::Captured(_, captured)) = self.follower.relations.get(&oid) else { return Ok(Flow::Done) };
         complete(captured.plan.table(), &captured.plan.key().columns, tuples);
         let is_signal = captured.is_signal_table && operation == Operation::Insert;
@@ -110,10 +119,8 @@ impl Session {
             };
             let key = &job.source.key;
             let positions = key.locate(captured.plan.table());
-            if self.follower.answers.0 != oid {
-                self.follower.answers = (oid, Default::default());
-            }
-            let answers = &self.follower.answers.1;
+            let none = Answers::new();
+            let answers = if self.follower.answers.0 == oid { &self.follower.answers.1 } else { &none };
             let [before, after] = images.map(|(present, row)| {
                 let value = present.then(|| key.read(&row, positions.as_deref()));
                 value.map_or(Ok(Verdict::Drop), |value| {
@@ -132,7 +139,7 @@ impl Session {
                     let mut keys = keys_ahead(ahead, oid, key, positions.as_deref());
                     keys.extend(images.iter().filter_map(|(_, row)| key.read(row, positions.as_deref()).ok()?));
                     match self.source.control.compare_keys(key, keys, bounds).await {
-                        Ok(answers) => self.follower.answers.1 = answers,
+                        Ok(answers) => self.follower.answers = (oid, answers),
                         Err(error) if error.kind == Severity::Transient => return Err(error),
                         // An enum's label or the type itself has changed since the bound or the key was read.
                         Err(_) => self.start_over(oid),
@@ -247,10 +254,8 @@ impl Session {
             }
             let event = Event { before: Row::default(), after: Row::default(), stamp: &self.follower.stamp };
             self.publisher.emit(&mut captured.plan, Kind::Truncate, &event).await?;
-            // The topic now folds to an empty table, and the stream carries all that follows.
             self.rounds.cancel(oid);
-            self.ledger.end_job(oid);
-            self.ledger.edit(oid, |known| known.diverged = None);
+            self.ledger.empty(oid, self.surveyor.is_ahead_of(transaction.xid));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Following the stream: transactions, relations and the position.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -12,7 +12,7 @@ use super::survey::Occasion;
 use crate::clock;
 use crate::error::{Result, fatal};
 use crate::event::{Event, Fixed, Kind, Plan, Stamp};
-use crate::model::{Lsn, Oid, Row, Span, Transaction};
+use crate::model::{Cell, Column, Lsn, Oid, Row, Span, Transaction, TypeKind};
 use crate::snapshot::Answers;
 use crate::snapshot::signal::{PREFIX, Signal};
 use crate::wire::Malformed;
@@ -35,6 +35,35 @@ pub struct Captured {
     pub plan: Plan,
     pub name: String,
     pub is_signal_table: bool,
+    /// The known labels of each enum column. The stream does not say when a type gains one.
+    labels: Vec<(usize, HashSet<Vec<u8>>)>,
+}
+
+impl Captured {
+    fn new(plan: Plan, name: String, is_signal_table: bool) -> Self {
+        let labels = |(index, column): (usize, &Column)| match &column.base().0.kind {
+            TypeKind::Enum(labels) => Some((index, labels.iter().map(|label| label.clone().into_bytes()).collect())),
+            _ => None,
+        };
+        Self {
+            labels: plan.table().columns.iter().enumerate().filter_map(labels).collect(),
+            plan,
+            name,
+            is_signal_table,
+        }
+    }
+
+    #[inline]
+    pub fn has_new_label(&self, row: &Row<'_>) -> bool {
+        self.labels
+            .iter()
+            .any(|(column, known)| matches!(row.cell(*column), Cell::Text(label) if !known.contains(label)))
+    }
+
+    /// A label that has since been renamed is in no catalog, and must not cause a look-up for each row.
+    pub fn accept_labels(&mut self, row: &Row<'_>) {
+        self.labels.iter_mut().for_each(|(column, known)| known.extend(row.string(*column).map(String::into_bytes)));
+    }
 }
 
 pub enum Streamed {
@@ -298,7 +327,12 @@ impl Session {
             self.source.control.await_visible(transaction.xid, Duration::from_secs(5)).await?;
             self.survey(Occasion::Running).await?;
         }
-        let is_known = self.ledger.tables().get(&oid).is_some_and(|known| !known.left && known.name == name);
+        // A partition that has gone was captured through its parent, and its last changes still count.
+        let is_known = self
+            .ledger
+            .tables()
+            .get(&oid)
+            .is_some_and(|known| known.name == name && !(known.left && self.surveyor.is_published(oid)));
         let captured = !self.surveyor.is_muted(oid) && (is_known || self.config.capture.admits(&relation.name));
         self.surveyor.note_streamed(oid, captured);
         let streamed = if captured {
@@ -308,7 +342,7 @@ impl Session {
             let is_signal_table = self.config.signals.from_table && self.config.capture.is_signal_table(&relation.name);
             Streamed::Captured(
                 relation,
-                Captured { plan: self.publisher.encoder.plan(table)?, name, is_signal_table }.into(),
+                Captured::new(self.publisher.encoder.plan(table)?, name, is_signal_table).into(),
             )
         } else {
             Streamed::Ignored(relation)

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::model::checkpoint::{Bound, Checkpoint, Progress, State};
 use crate::model::inventory::{Divergence, Inventory, Known, Request};
-use crate::model::{Oid, Position, TableName};
+use crate::model::{Lsn, Oid, Position, TableName};
 use crate::postgres::chunks::Source;
 use crate::snapshot::Scan;
 
@@ -25,8 +25,8 @@ pub struct Job {
     /// Smaller goes first; then in order of name.
     pub rank: u64,
     pub has_rows: Option<bool>,
-    /// It turned up while other tables were flowing, which must not stop because of it.
-    pub late: bool,
+    /// The read waits until the stream is here, so that no older change follows its rows.
+    pub after: Lsn,
     pub setbacks: u32,
     pub retry_at: Option<Instant>,
 }
@@ -38,6 +38,10 @@ impl Job {
 
     pub fn is_backing_off(&self) -> bool {
         self.retry_at.is_some_and(|at| at > Instant::now())
+    }
+
+    pub fn is_due(&self, position: Lsn) -> bool {
+        self.has_rows_left() && !self.is_backing_off() && position >= self.after
     }
 
     pub fn order(&self) -> (bool, u64, &TableName) {
@@ -136,6 +140,24 @@ impl Ledger {
         if !upsert {
             self.diverge(oid, Divergence::ReadRestarted);
         }
+    }
+
+    /// After a published TRUNCATE the topic folds to an empty table, and the stream carries all that
+    /// follows. But if the catalog has been surveyed since, a divergence may be newer than the
+    /// TRUNCATE, or may have gone unmarked because a first read was still owed.
+    pub fn empty(&mut self, oid: Oid, surveyed_since: bool) {
+        let mut is_clean = !surveyed_since;
+        match self.jobs.get_mut(&oid).filter(|_| surveyed_since) {
+            Some(job) if job.request.folds => {
+                job.scan = Scan::new(Progress { key: job.source.key.signature(), ..Progress::default() }, true);
+                (is_clean, self.changed) = (true, true);
+            }
+            Some(_) => self.start_over(oid),
+            None => drop(self.end_job(oid)),
+        }
+        self.edit(oid, |known| {
+            known.diverged.take_if(|reason| is_clean || *reason == Divergence::PartitionTruncated);
+        });
     }
 
     /// Drops the windows that the stream has passed, and ends the jobs that are then complete.

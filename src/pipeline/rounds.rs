@@ -122,7 +122,7 @@ impl Rounds {
 impl Session {
     pub(super) fn is_stream_held(&self) -> bool {
         self.rounds.is_shared()
-            || self.ledger.jobs.values().any(|job| job.request.blocking && job.has_rows_left() && !job.is_backing_off())
+            || self.ledger.jobs.values().any(|job| job.request.blocking && job.is_due(self.ledger.position.lsn))
     }
 
     /// When a round that cannot start now might.
@@ -165,9 +165,8 @@ impl Session {
             }
             (self.rounds.shared, self.rounds.readers) = (None, None);
         }
-        let is_ready = |job: &Job| {
-            job.has_rows_left() && !job.is_backing_off() && !(self.ledger.state.paused && job.request.incremental)
-        };
+        let is_ready =
+            |job: &Job| job.is_due(self.ledger.position.lsn) && !(self.ledger.state.paused && job.request.incremental);
         let (oid, job) = jobs.iter().filter(|(_, job)| is_ready(job)).min_by_key(|(_, job)| job.order())?;
         let windows = jobs.values().filter(|job| job.scan.progress.window.is_some()).count();
         (job.scan.wants_read() && (windows < MAX_WINDOWS || job.request.blocking)).then_some(*oid)
@@ -179,7 +178,9 @@ impl Session {
             && self.rounds.rested_at.is_none_or(|at| at <= Instant::now())
         {
             let Some(oid) = self.next_job() else {
-                if !self.ledger.jobs.values().any(|job| job.has_rows_left() && !self.ledger.state.paused) {
+                if !self.rounds.is_shared()
+                    && !self.ledger.jobs.values().any(|job| job.has_rows_left() && !self.ledger.state.paused)
+                {
                     (self.rounds.readers, self.rounds.target) = (None, None);
                 }
                 return Ok(());
@@ -359,6 +360,7 @@ impl Session {
             Sight::Slot(lsn) => lsn,
             Sight::Snapshot(_) => self.source.control.durable_mark().await?,
         };
+        self.ledger.state.read_through = self.ledger.state.read_through.max(mark);
         target.begin_round(mark, self.ledger.state.horizon);
         let may_repeat = !job.request.folds
             && !job.request.again
@@ -418,7 +420,7 @@ impl Session {
         let error = Error::new(error.kind, format!("{}: the snapshot cannot read it: {error}{remedy}", job.name));
         if error.kind == Kind::Transient && !is_busy {
             return Err(error);
-        } else if is_busy || job.late && !job.request.again {
+        } else if is_busy || job.request.late && !job.request.again {
             job.setbacks = job.setbacks.max(if is_busy { 0 } else { 8 });
             if back_off(job) || is_busy || job.setbacks == 9 {
                 tracing::warn!("{error}; it is not backfilled yet, and will be tried again");

@@ -13,7 +13,7 @@ use crate::config::{CHUNK_KEY_OPTION, Snapshot};
 use crate::error::{Result, fatal};
 use crate::event::{Event, Kind, Plan, Stamp};
 use crate::model::checkpoint::{Bound, Progress};
-use crate::model::inventory::Request;
+use crate::model::inventory::{Divergence, Request};
 use crate::model::{Lsn, Oid, Row, Xid};
 use crate::postgres::chunks::Source;
 use crate::postgres::reader::{PIECE_BYTES, Piece, Readers};
@@ -108,13 +108,7 @@ impl Session {
     }
 
     /// Owes the table a read, or takes up one that the offset records.
-    pub(super) async fn add_job(
-        &mut self,
-        plan: &Plan,
-        mut request: Request,
-        stored: Option<Progress>,
-        late: bool,
-    ) -> Result<()> {
+    pub(super) async fn add_job(&mut self, plan: &Plan, mut request: Request, stored: Option<Progress>) -> Result<()> {
         let table = plan.table();
         let outbox = self.publisher.encoder.is_outbox(plan);
         // A change may be left to the snapshot only if the snapshot is sure to show it.
@@ -125,6 +119,15 @@ impl Session {
         let signature = source.key.signature();
         let is_lost = progress.torn || progress.key != signature && has_key_bounds(&progress);
         progress.key = signature;
+        // Changes from before unstreamed DDL would undo what this read is to mend.
+        let mends = request.again
+            && self
+                .ledger
+                .tables()
+                .get(&table.oid)
+                .and_then(|known| known.diverged)
+                .is_some_and(Divergence::is_mended_by_reading);
+        let after = if mends { self.source.control.end_of_log().await? } else { Lsn(0) };
         let job = Job {
             name: table.name.clone(),
             scan: Scan::new(progress, request.folds),
@@ -134,7 +137,7 @@ impl Session {
             estimated_rows: table.estimated_rows as u64,
             rank: if request.incremental { table.estimated_bytes.max(table.estimated_rows * 40.0) as u64 } else { 0 },
             has_rows: None,
-            late,
+            after,
             setbacks: 0,
             retry_at: None,
             request: request.clone(),

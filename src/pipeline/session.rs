@@ -160,6 +160,12 @@ impl Session {
             self.follower.skipped_truncates
         );
         let unwanted = self.config.capture.drop_slot_on_stop || self.is_complete() && self.ledger.state.owns_slot;
+        if self.is_complete() && !unwanted && !self.source.temporary {
+            let slot = &self.source.slot;
+            tracing::warn!(
+                "the slot {slot} was there before, and holds WAL; unless it is needed, run: SELECT pg_drop_replication_slot('{slot}');"
+            );
+        }
         if unwanted && !self.source.temporary {
             self.replication = None;
             let deadline = Instant::now() + Duration::from_secs(5);

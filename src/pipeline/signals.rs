@@ -173,7 +173,7 @@ impl Session {
                 let plan = self.publisher.encoder.plan(table)?;
                 self.read_again(
                     &plan,
-                    Request { again: true, incremental: !blocking, blocking, condition, folds: false },
+                    Request { again: true, incremental: !blocking, blocking, condition, ..Request::default() },
                 )
                 .await?;
             }
@@ -193,7 +193,7 @@ impl Session {
         } else {
             tracing::info!("{name} will be read again");
             let is_whole = request.condition.is_none();
-            match self.add_job(plan, request, None, true).await {
+            match self.add_job(plan, request, None).await {
                 Err(error) if error.kind != Kind::Transient => tracing::error!("{name} is not read again: {error}"),
                 Err(error) => return Err(error),
                 // Whatever diverges from here on is marked anew.

@@ -84,6 +84,9 @@ pub async fn start(config: Arc<Config>, output: Output, is_retry: bool, cluster:
         attach(&config, &source, &mut replication, &system, &preflight.change, stored).await?;
     checkpoint.tables.values().for_each(report_divergence);
 
+    // A reader holds its lock until the session takes its rows. If DDL queued behind that lock and the
+    // session behind the DDL, the application would wait for ever, in a cycle that the server cannot see.
+    source.control.run("SET lock_timeout = 2000").await?;
     let publisher = Publisher::new(encoder, registries, Sink::spawn(destination, config.queue_bytes)?);
     let mut session = Session::new(config, source, replication, Ledger::new(checkpoint), publisher, cluster.clone());
     session.survey(occasion).await?;
@@ -147,9 +150,10 @@ fn check_readable(config: &Config, preflight: &Preflight, stored: Option<&Checkp
     let will_read = |oid| match (config.snapshot.mode, stored) {
         (SnapshotMode::NoData, None) => false,
         (SnapshotMode::Always, _) | (_, None) => true,
-        (_, Some(stored)) => {
-            stored.tables.get(oid).is_some_and(|known| known.request.as_ref().is_some_and(|request| !request.again))
-        }
+        (_, Some(stored)) => stored
+            .tables
+            .get(oid)
+            .is_some_and(|known| known.request.as_ref().is_some_and(|request| !request.again && !request.late)),
     };
     let exempt = !config.snapshot.tables.include.is_empty() && stored.is_none();
     let problems =
@@ -195,7 +199,8 @@ async fn find_gap(
             None
         };
         if fork.is_none_or(|fork| {
-            fork < lsn || stored.position.within.as_ref().is_some_and(|within| fork <= within.commit)
+            fork < lsn.max(state.read_through)
+                || stored.position.within.as_ref().is_some_and(|within| fork <= within.commit)
         }) {
             return Ok(Some(format!(
                 "the offset is at {lsn} on timeline {}, and this server's timeline {} lacks changes that were published",
@@ -266,7 +271,7 @@ async fn attach(
             let created =
                 export.insert(replication.create_slot(name, source.temporary, failover && can_fail_over).await?);
             checkpoint.position = Position { lsn: created.lsn, ..Position::default() };
-            checkpoint.state.owns_slot = true;
+            (checkpoint.state.owns_slot, checkpoint.state.read_through) = (true, Lsn(0));
         }
         Some(slot) if occasion == Occasion::FirstStart => {
             // pgoutput fails on changes from before its publication, which a snapshot covers anyway.

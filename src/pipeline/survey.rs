@@ -19,6 +19,8 @@ use crate::snapshot::drift::{Shape, Suspicion};
 const INTERVAL: Duration = Duration::from_secs(2);
 /// With thousands of tables a survey is slow, and takes no more than this share of the time.
 const PAUSE_FACTOR: u32 = 100;
+/// Dropped tables are remembered, in case another takes the name and with it the topic.
+const DROPPED_KEPT: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occasion {
@@ -39,6 +41,7 @@ pub struct Surveyor {
     /// Tables that left before their snapshot was complete. Their remaining changes would not fold.
     muted: HashSet<Oid>,
     said: HashSet<String>,
+    visibility: Option<Visibility>,
 }
 
 impl Surveyor {
@@ -49,8 +52,17 @@ impl Surveyor {
 
     /// Whether the last survey is recent enough to decide on a table that the stream names.
     pub fn has_seen(&self, oid: Oid, name: &TableName, capture: &Capture, ledger: &super::ledger::Ledger) -> bool {
-        ledger.tables().get(&oid).is_some_and(|known| !known.left)
-            || self.seen.get(&oid) == Some(&true) && !capture.admits(name)
+        ledger.tables().get(&oid).is_some_and(|known| !known.left) || self.is_published(oid) && !capture.admits(name)
+    }
+
+    /// Whether the last survey came after this transaction, and so may have seen later DDL too.
+    pub fn is_ahead_of(&self, xid: u32) -> bool {
+        self.visibility.as_ref().is_some_and(|visibility| visibility.sees(xid))
+    }
+
+    /// Whether the table was still streamed at the last survey.
+    pub fn is_published(&self, oid: Oid) -> bool {
+        self.seen.get(&oid) == Some(&true)
     }
 
     pub fn is_muted(&self, oid: Oid) -> bool {
@@ -82,29 +94,27 @@ impl Session {
         self.surveyor.seen = candidates.iter().map(|table| (table.oid, table.published)).collect();
         let spent = started.elapsed();
 
-        let names: HashMap<_, _> = self
-            .ledger
-            .tables()
-            .iter()
-            .filter(|(oid, _)| !self.ledger.is_untouched(**oid))
-            .map(|(oid, known)| (known.name.clone(), *oid))
-            .collect();
+        let published = self.ledger.tables().iter().filter(|(oid, _)| !self.ledger.is_untouched(**oid));
+        let names: HashSet<_> = published.map(|(_, known)| known.name.clone()).collect();
         self.retire(&shapes.iter().map(|shape| shape.oid).collect());
         let mut requests = BTreeMap::new();
         for shape in &shapes {
+            let name = shape.name.to_string();
+            let takes_name = self.ledger.tables().get(&shape.oid).is_none_or(|known| known.name != name);
             let request = match self.ledger.tables().get(&shape.oid).cloned() {
                 Some(known) => self.revisit(shape, known, occasion).await?,
                 None => self.admit(shape, occasion, &visibility),
             };
-            if names.get(&shape.name.to_string()).is_some_and(|other| *other != shape.oid) {
+            if takes_name && names.contains(&name) {
                 self.ledger.diverge(shape.oid, Divergence::Replaced);
             }
             requests.extend(request.map(|request| (shape.oid, request)));
         }
-        self.request_reads(requests, occasion).await?;
+        self.request_reads(requests).await?;
 
         let state = &mut self.ledger.state;
         (state.horizon, state.filter) = (visibility.xmin(), self.config.capture.filter_digest());
+        self.surveyor.visibility = Some(visibility);
         state.progress.clear();
         state.stopped = false;
         self.surveyor.streamed.retain(|oid, _| {
@@ -138,34 +148,30 @@ impl Session {
 
     /// Deals with the inventory's tables that are no longer captured.
     fn retire(&mut self, captured: &HashSet<Oid>) {
-        let gone = self
-            .ledger
-            .tables()
-            .iter()
-            .filter(|(oid, known)| !(captured.contains(oid) || known.left && self.surveyor.seen.contains_key(oid)));
+        let gone = self.ledger.tables().iter().filter(|(oid, known)| !known.left && !captured.contains(oid));
         for (oid, known) in gone.map(|(oid, known)| (*oid, known.clone())).collect::<Vec<_>>() {
             let exists = self.surveyor.seen.contains_key(&oid);
-            if !known.left {
-                let why = if exists { "has left the filter or the publication" } else { "was dropped" };
-                tracing::warn!("{} {why}, and is no longer captured; its topic keeps its rows", known.name);
-            }
+            let why = if exists { "has left the filter or the publication" } else { "was dropped" };
+            tracing::warn!("{} {why}, and is no longer captured; its topic keeps its rows", known.name);
             if known.request.is_some_and(|request| request.folds) {
                 self.surveyor.muted.insert(oid);
             }
             self.rounds.cancel(oid);
             self.follower.reconsider(oid);
             self.follower.waiting = false;
-            if exists && !self.ledger.is_untouched(oid) {
+            if !self.ledger.is_untouched(oid) {
                 self.ledger.end_job(oid);
                 self.ledger.edit(oid, |known| known.left = true);
             } else {
                 self.ledger.forget(oid);
             }
         }
+        let dropped = self.ledger.tables().keys().rev().filter(|oid| !self.surveyor.seen.contains_key(oid));
+        dropped.skip(DROPPED_KEPT).copied().collect::<Vec<_>>().into_iter().for_each(|oid| self.ledger.forget(oid));
     }
 
     fn first_read(&self, late: bool) -> Request {
-        Request { folds: true, incremental: self.config.snapshot.incremental || late, ..Request::default() }
+        Request { folds: true, late, incremental: self.config.snapshot.incremental || late, ..Request::default() }
     }
 
     fn admit(&mut self, shape: &Shape, occasion: Occasion, now: &Visibility) -> Option<Request> {
@@ -177,6 +183,8 @@ impl Session {
         let covered = matches!(occasion, Occasion::Restart | Occasion::Running)
             && is_new
             && shape.published_from_birth
+            && shape.last_filled == 0
+            && (!shape.partitioned || shape.files.is_empty())
             && state.filter == self.config.capture.filter_digest()
             && streamed != Some(false);
         self.surveyor.muted.remove(&shape.oid);
@@ -233,7 +241,7 @@ impl Session {
         })
     }
 
-    async fn request_reads(&mut self, mut requests: BTreeMap<Oid, Request>, occasion: Occasion) -> Result<()> {
+    async fn request_reads(&mut self, mut requests: BTreeMap<Oid, Request>) -> Result<()> {
         let snapshot = &self.config.snapshot;
         // A read that the offset records is owed whatever the configuration says now: changes have been left to it.
         requests.retain(|oid, _| {
@@ -246,14 +254,13 @@ impl Session {
             for table in self.source.catalog().tables(oids).await? {
                 let (oid, request) = (table.oid, requests[&table.oid].clone());
                 let stored = self.ledger.state.progress.remove(&oid);
-                let late = occasion == Occasion::Running;
                 let plan = self.publisher.encoder.plan(table)?;
                 let is_owed = self.ledger.tables().get(&oid).is_some_and(|known| known.request.is_some());
                 if request.again && !is_owed {
                     self.read_again(&plan, request).await?;
                     continue;
                 }
-                self.add_job(&plan, request, stored, late).await?;
+                self.add_job(&plan, request, stored).await?;
             }
         }
         Ok(())

@@ -48,6 +48,12 @@ fn resolve(oid: Oid, rows: &HashMap<Oid, TypeRow>) -> Arc<PgType> {
     Arc::new(PgType { oid, name: row.name.clone(), kind })
 }
 
+macro_rules! with_listings {
+    ($file:literal) => {
+        concat!(include_str!("sql/listings.sql"), include_str!($file))
+    };
+}
+
 /// The catalog, as one publication presents it.
 #[derive(Clone, Copy)]
 pub struct Catalog<'a> {
@@ -59,7 +65,7 @@ impl Catalog<'_> {
     /// In order of schema and name.
     pub async fn candidates(self, capture: &Capture) -> Result<Vec<Candidate>> {
         let mut all: Vec<Candidate> =
-            self.connection.json(include_str!("sql/candidates.sql"), &[&self.publication]).await?;
+            self.connection.json(with_listings!("sql/candidates.sql"), &[&self.publication]).await?;
         let named: Vec<_> =
             all.iter().filter(|table| table.partitioned && capture.names(&table.name)).map(|table| table.oid).collect();
         for table in &mut all {
@@ -70,13 +76,13 @@ impl Catalog<'_> {
     }
 
     pub async fn shapes(self, oids: &[Oid]) -> Result<Vec<Shape>> {
-        self.connection.json(include_str!("sql/shapes.sql"), &[&oids, &self.publication]).await
+        self.connection.json(with_listings!("sql/shapes.sql"), &[&self.publication, &oids]).await
     }
 
     /// Those that still exist, in order of schema and name.
     pub async fn tables(self, oids: &[Oid]) -> Result<Vec<Table>> {
         let mut tables: Vec<Table> =
-            self.connection.json(include_str!("sql/tables.sql"), &[&oids, &self.publication]).await?;
+            self.connection.json(with_listings!("sql/tables.sql"), &[&self.publication, &oids]).await?;
         self.fill_types(tables.iter_mut().flat_map(|table| &mut table.columns).collect()).await?;
         tables.iter_mut().for_each(Table::identify_by_leaves);
         tables.sort_by(|a, b| a.name.cmp(&b.name));
@@ -159,7 +165,8 @@ impl Catalog<'_> {
         let older = |leaf: Oid, than: String| async move {
             let [name] = self.connection.row(&format!("SELECT {leaf}::regclass")).await?;
             Ok::<_, crate::error::Error>(format!(
-                "EXISTS (SELECT FROM ONLY {name} WHERE age(xmin) > (SELECT age(xmin) FROM {than}))"
+                "EXISTS (SELECT FROM ONLY {name} r, (SELECT xmin AS xid, cmin::text::int8 AS command FROM {than}) event
+                         WHERE age(r.xmin) > age(xid) OR r.xmin = xid AND r.cmin::text::int8 < command)"
             ))
         };
         let test = match suspicion {

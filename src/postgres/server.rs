@@ -99,6 +99,15 @@ impl Connection {
         if flushed >= mark { Ok(mark) } else { self.emit("").await }
     }
 
+    /// A position beyond every visible commit, which the stream is sure to reach.
+    pub async fn end_of_log(&self) -> Result<Lsn> {
+        if !self.is_standby {
+            return self.durable_mark().await;
+        }
+        let [lsn] = self.row("SELECT pg_last_wal_replay_lsn()").await?;
+        lsn.parse()
+    }
+
     /// Commits one of pgwake's own logical messages.
     pub async fn emit(&self, content: &str) -> Result<Lsn> {
         let sql = format!("SELECT pg_logical_emit_message(true, '{PREFIX}', {}::text)", literal(content));

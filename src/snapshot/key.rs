@@ -128,7 +128,8 @@ impl ChunkKey {
         let usable =
             columns.iter().take_while(|(column, nullable)| !nullable && column.sort.operators == first.sort.operators);
         columns.truncate(usable.count().max(1));
-        let indexed = table.indexes.iter().any(|index| index.ordered && index.columns.first() == Some(&first.name));
+        let names: Vec<_> = columns.iter().map(|(column, _)| column.name.clone()).collect();
+        let indexed = table.indexes.iter().any(|index| index.ordered && index.columns.starts_with(&names));
         Self { columns: columns.into_iter().map(|(column, _)| column).collect(), indexed, nullable }
     }
 

@@ -72,7 +72,7 @@ pub fn check(tables: &[(&Table, &MessageKey)], config: &Config) -> Findings {
                 column.name,
                 if table.partitioned { "" } else { "CONCURRENTLY " },
                 name.pasteable(),
-                quote(&column.name)
+                chunk_key.columns.iter().map(|column| quote(&column.name)).collect::<Vec<_>>().join(", ")
             )),
             _ => {}
         }

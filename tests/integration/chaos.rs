@@ -60,6 +60,12 @@ fn one_life(seed: u64) -> (u64, u64) {
             let before = reached();
             pgwake.wait_until("progress", || reached() != before);
         }
+        // On a slow machine the writers could otherwise outrun a connector that is killed so often.
+        if kills.0 >= 10 {
+            pgwake.wait_until("the snapshot's end", || {
+                case.offset().is_some_and(|offset| offset.get("snapshot").is_none())
+            });
+        }
         std::thread::sleep(Duration::from_millis(rng.random_range(0..1200)));
         pgwake.kill();
         let is_streaming = case.offset().is_some_and(|offset| offset.get("snapshot").is_none());

@@ -1,11 +1,20 @@
--- Every table that a publication could hold, and whether $1 streams it under its own name.
+-- Follows listings.sql. Every table that a publication could hold, and whether it streams it under its own name.
 SELECT json_build_object(
     'oid', c.oid::int8,
     'name', json_build_object('schema', n.nspname, 'table', c.relname),
     'partitioned', c.relkind = 'p',
-    'published', c.oid IN (SELECT t.relid FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t WHERE p.pubname = $1::text),
-    'ancestors', CASE WHEN c.relispartition THEN ARRAY(SELECT relid::int8 FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid) ELSE '{}' END
+    'published', CASE WHEN (SELECT pubviaroot FROM publication) THEN listed.itself AND NOT listed.above
+                      ELSE (listed.itself OR listed.above) AND c.relkind = 'r' END,
+    'ancestors', ancestors.oids::int8[]
 )::text
-FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+FROM pg_class c
+JOIN pg_namespace n ON n.oid = c.relnamespace
+CROSS JOIN LATERAL (
+    SELECT CASE WHEN c.relispartition THEN ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid) ELSE '{}' END AS oids OFFSET 0
+) ancestors
+CROSS JOIN LATERAL (
+    SELECT c.oid IN (SELECT relation FROM listings) AS itself,
+           EXISTS (SELECT FROM unnest(ancestors.oids) ancestor JOIN listings ON relation = ancestor) AS above
+) listed
 WHERE c.relkind IN ('r', 'p') AND c.relpersistence = 'p' AND c.oid >= 16384 AND n.nspname <> 'information_schema'
 ORDER BY n.nspname, c.relname

@@ -1,6 +1,6 @@
--- Describes the tables $1 as the publication $2 streams them.
-WITH RECURSIVE tree AS (
-    SELECT oid AS root, oid, relkind FROM pg_class WHERE oid = ANY ($1)
+-- Follows listings.sql. Describes the tables $2 as the publication streams them.
+, tree AS (
+    SELECT oid AS root, oid, relkind FROM pg_class WHERE oid = ANY ($2)
     UNION ALL
     SELECT tree.root, c.oid, c.relkind
     FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid
@@ -32,9 +32,9 @@ SELECT json_build_object(
     'estimated_bytes', coalesce(leaves.bytes, 0),
     'readable', coalesce(has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), false),
     'row_security', row_security_active(c.oid),
-    'row_filter', published.entry ->> 'rowfilter',
+    'row_filter', published.filter,
     'generated', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
-                       AND NOT (generated.streamed AND coalesce(published.entry -> 'attnames' ? attname, false)) ORDER BY attnum),
+                       AND attnum <> ALL (streamed.columns) ORDER BY attnum),
     'columns', ARRAY(
         SELECT json_build_object(
             'name', a.attname, 'type_oid', a.atttypid::int8, 'modifier', a.atttypmod,
@@ -72,9 +72,7 @@ SELECT json_build_object(
                       AND k.opcintype = CASE WHEN base.typcategory = 'A' THEN base.typelem ELSE base.oid END) operators
                 WHERE base.typtype <> 'd' LIMIT 1))
         FROM pg_attribute a
-        WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-          AND coalesce(published.entry -> 'attnames' ? a.attname, a.attgenerated = '')
-          AND (a.attgenerated = '' OR generated.streamed)
+        WHERE a.attrelid = c.oid AND a.attnum = ANY (streamed.columns)
         ORDER BY a.attnum),
     'indexes', ARRAY(
         SELECT json_build_object(
@@ -93,10 +91,17 @@ FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN leaves ON leaves.root = c.oid
 CROSS JOIN db
-CROSS JOIN (SELECT current_setting('server_version_num')::int >= 180000 AS streamed) generated
--- As JSON, because the view has no column list and no row filter before PostgreSQL 15.
-LEFT JOIN (
-    SELECT schemaname, tablename, jsonb_strip_nulls(to_jsonb(p)) AS entry FROM pg_publication_tables p
-    WHERE pubname = $2::text AND tablename = ANY (ARRAY(SELECT relname FROM pg_class WHERE oid = ANY ($1))) OFFSET 0
-) published ON published.schemaname = n.nspname AND published.tablename = c.relname
-WHERE c.oid = ANY ($1)
+-- PostgreSQL 14 has no column lists or row filters, and only 18 streams generated columns. Where a
+-- catalog lacks such a column, its name resolves to this row instead.
+CROSS JOIN (SELECT NULL::int2vector AS prattrs, NULL::pg_node_tree AS prqual, 'n'::"char" AS pubgencols) absent
+LEFT JOIN LATERAL (
+    SELECT prattrs::int2[] AS columns, pg_get_expr(prqual, prrelid) AS filter FROM pg_publication_rel
+    WHERE prrelid = c.oid AND prpubid = (SELECT oid FROM publication)
+      AND NOT EXISTS (SELECT FROM listings WHERE relation = c.oid AND NOT by_name)
+) published ON true
+CROSS JOIN LATERAL (
+    SELECT ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND coalesce(
+        attnum = ANY (published.columns), attgenerated = '' OR attgenerated = 's' AND (SELECT pubgencols FROM publication) = 's')) AS columns
+    OFFSET 0
+) streamed
+WHERE c.oid = ANY ($2)

@@ -156,6 +156,46 @@ fn what_happens_to_partitions_is_not_streamed_and_is_reported() {
 }
 
 #[test]
+fn rows_that_a_new_table_never_streamed_are_read_or_reported() {
+    let setup = "CREATE TABLE old (id int PRIMARY KEY); INSERT INTO old VALUES (1); CREATE TABLE grown (id int PRIMARY KEY) PARTITION BY LIST (id)";
+    let case = Case::new(setup).with(&[("publish.via.partition.root", "true")]);
+    case.start_synced().stop();
+    case.sql("CREATE TABLE adopter (id int PRIMARY KEY) PARTITION BY LIST (id); ALTER TABLE adopter ATTACH PARTITION old DEFAULT");
+    case.sql("CREATE TABLE seeded (id int PRIMARY KEY); INSERT INTO seeded VALUES (1); ALTER TABLE seeded ADD n int DEFAULT 5");
+    case.sql("CREATE TABLE part (id int PRIMARY KEY); INSERT INTO part VALUES (1); ALTER TABLE grown ATTACH PARTITION part DEFAULT");
+    let pgwake = case.start_synced();
+    case.assert_folds("adopter", Fold::ByKey);
+    case.assert_folds("seeded", Fold::ByKey);
+    wait_diverged(&case, &pgwake, "grown", "partition_attached");
+}
+
+#[test]
+fn a_backlog_neither_clears_a_later_divergence_nor_undoes_its_mending() {
+    let mut case = Case::new(&items(2)).with(&[("skipped.operations", "none")]);
+    case.start_synced().stop();
+    for sql in ["TRUNCATE items", "INSERT INTO items VALUES (1, 'a')", "ALTER TABLE items ADD n int DEFAULT 5"] {
+        case.sql(sql);
+    }
+    case.start_synced().stop();
+    assert_eq!(case.known("items")["diverged"], "column_added");
+    case.sql("UPDATE items SET v = 'b'");
+    case.sql("ALTER TABLE items ADD m int DEFAULT 6");
+    let _pgwake = case.set("snapshot.mode", "always").start_synced();
+    case.assert_folds("items", Fold::Upserts);
+    assert!(case.known("items")["diverged"].is_null());
+}
+
+#[test]
+fn a_table_made_again_long_after_its_drop_is_reported() {
+    let case = Case::new(&items(2));
+    let pgwake = case.start_synced();
+    case.sql("DROP TABLE items");
+    pgwake.wait_for_log("was dropped");
+    case.sql(&items(1));
+    wait_diverged(&case, &pgwake, "items", "replaced");
+}
+
+#[test]
 fn events_keep_the_columns_of_their_time_across_alters_made_while_stopped() {
     let case = Case::new(&items(0));
     case.start_synced().stop();

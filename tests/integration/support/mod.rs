@@ -175,7 +175,7 @@ impl Case {
     pub fn known(&self, table: &str) -> Value {
         let state = self.state();
         let mut tables = state["tables"].as_object().into_iter().flat_map(|tables| tables.values());
-        tables.find(|known| known["name"] == format!("public.{table}")).cloned().unwrap_or_default()
+        tables.rfind(|known| known["name"] == format!("public.{table}")).cloned().unwrap_or_default()
     }
 
     /// Waits until every snapshot is over, and everything committed so far is published.
