@@ -60,9 +60,11 @@ pub(super) fn read_text(path: &Path) -> Result<String, String> {
 
 fn parse(text: &str) -> Result<Properties, String> {
     let is_comment = |line: &&str| line.is_empty() || line.starts_with(['#', '/', '*']);
-    match text.lines().map(str::trim).find(|line| !is_comment(line)) {
+    match text.split(['\r', '\n']).map(str::trim).find(|line| !is_comment(line)) {
         None => Err("holds no settings".into()),
         Some(first) if first.starts_with(['{', '[']) => parse_json(text),
+        Some(first) if first.starts_with("```") => Err("starts with a Markdown fence; remove the ``` lines".into()),
+        Some(first) if first.starts_with("---") || first.starts_with("apiVersion:") => Err("is YAML; write the connector's keys as JSON or .properties".into()),
         Some(_) => parse_properties(text),
     }
 }
