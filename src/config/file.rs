@@ -64,7 +64,9 @@ fn parse(text: &str) -> Result<Properties, String> {
         None => Err("holds no settings".into()),
         Some(first) if first.starts_with(['{', '[']) => parse_json(text),
         Some(first) if first.starts_with("```") => Err("starts with a Markdown fence; remove the ``` lines".into()),
-        Some(first) if first.starts_with("---") || first.starts_with("apiVersion:") => Err("is YAML; write the connector's keys as JSON or .properties".into()),
+        Some(first) if first.starts_with("---") || first.starts_with("apiVersion:") => {
+            Err("is YAML; write the connector's keys as JSON or .properties".into())
+        }
         Some(_) => parse_properties(text),
     }
 }

@@ -6,20 +6,20 @@ use std::time::{Duration, Instant};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::delivery::{CHUNK_KEY, CHUNK_SIZE, INCREMENTAL, RATE};
+use crate::delivery::{CHUNK_KEY, CHUNK_SIZE, INCREMENTAL, LINGUISTIC, RATE};
 use crate::support::Case;
 use crate::support::fold::Fold;
 use crate::support::writers::Writers;
 
-const SETUP: &str = r#"
+const SETUP: &str = "
     CREATE TABLE keyed (id int PRIMARY KEY, v int);
     INSERT INTO keyed SELECT i * 2, i FROM generate_series(0, 999) i;
-    CREATE TABLE named (name text COLLATE "en-US-x-icu" PRIMARY KEY, id int UNIQUE);
+    CREATE TABLE named (name text COLLATE linguistic PRIMARY KEY, id int UNIQUE);
     INSERT INTO named SELECT (ARRAY['a', 'B', 'é', 'Z'])[1 + i % 4] || i, i FROM generate_series(0, 999) i;
     CREATE TABLE copies (k int, v int); CREATE INDEX ON copies (k); ALTER TABLE copies REPLICA IDENTITY FULL;
     INSERT INTO copies SELECT nullif(i % 200 * 10, 0), i % 2 FROM generate_series(1, 1000) i;
     CREATE TABLE unindexed (k int, v int); ALTER TABLE unindexed REPLICA IDENTITY FULL;
-    INSERT INTO unindexed SELECT * FROM copies;"#;
+    INSERT INTO unindexed SELECT * FROM copies;";
 
 const WRITES: &[&str] = &[
     "INSERT INTO keyed VALUES ($a, $b) ON CONFLICT (id) DO UPDATE SET v = $b",
@@ -45,7 +45,8 @@ fn setting(name: &str, default: u64) -> u64 {
 /// in the snapshot and after it.
 fn one_life(seed: u64) -> (u64, u64) {
     let mut rng = StdRng::seed_from_u64(seed);
-    let mut case = Case::new(SETUP).with(&[(CHUNK_KEY, "k"), ("topic.creation.default.partitions", "6")]);
+    let mut case = Case::new(&format!("{LINGUISTIC}{SETUP}"))
+        .with(&[(CHUNK_KEY, "k"), ("topic.creation.default.partitions", "6")]);
     case.set(INCREMENTAL, seed % 2 == 1)
         .set(CHUNK_SIZE, rng.random_range(5..60))
         .set("snapshot.max.threads", rng.random_range(1..4))

@@ -12,6 +12,10 @@ pub const CHUNK_KEY: &str = "scan.incremental.snapshot.chunk.key-column";
 pub const CHUNK_SIZE: &str = "scan.incremental.snapshot.chunk.size";
 pub const RATE: &str = "snapshot.max.rows.per.second";
 
+/// A collation that pgwake cannot compute: ICU's, or libc's on a server that was built without ICU.
+pub const LINGUISTIC: &str = r#"DO $$ BEGIN CREATE COLLATION linguistic FROM "de-x-icu";
+    EXCEPTION WHEN undefined_object THEN CREATE COLLATION linguistic (locale = 'C.UTF-8'); END $$;"#;
+
 pub fn items(rows: u32) -> String {
     format!(
         "CREATE TABLE items (id int PRIMARY KEY, v text); INSERT INTO items SELECT i, 'v' || i FROM generate_series(1, {rows}) i;"

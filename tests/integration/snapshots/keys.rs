@@ -1,7 +1,7 @@
 //! Every kind of chunk key, under writers that move rows between chunks, and a kill.
 
 use super::slow;
-use crate::delivery::{CHUNK_KEY, CHUNK_SIZE, RATE};
+use crate::delivery::{CHUNK_KEY, CHUNK_SIZE, LINGUISTIC, RATE};
 use crate::support::fold::Fold;
 use crate::support::writers::Writers;
 use crate::support::{Case, wait_until};
@@ -55,7 +55,7 @@ const WORD: &str = "(ARRAY['a', 'B', 'é', 'E', '_', 'Z', 'ß', 'it''s \\'])[1 +
 
 #[test]
 fn text_under_icu() {
-    stays_exact("", r#"k varchar(20) COLLATE "de-x-icu""#, WORD, Fold::ByKey);
+    stays_exact(LINGUISTIC, "k varchar(20) COLLATE linguistic", WORD, Fold::ByKey);
 }
 
 #[test]
@@ -121,9 +121,9 @@ fn one_value_with_more_rows_than_a_buffer_holds() {
 
 #[test]
 fn the_cost_is_linear_with_or_without_an_index() {
-    let setup = r#"CREATE TABLE t (k text COLLATE "en-x-icu" PRIMARY KEY); INSERT INTO t SELECT 'K' || i FROM generate_series(1, 5000) i;
-                   CREATE TABLE u (k int); ALTER TABLE u REPLICA IDENTITY FULL; INSERT INTO u SELECT generate_series(1, 5000)"#;
-    let case = slow(setup, true).with(&[(CHUNK_KEY, "k"), (CHUNK_SIZE, "100"), (RATE, "0")]);
+    let setup = "CREATE TABLE t (k text COLLATE linguistic PRIMARY KEY); INSERT INTO t SELECT 'K' || i FROM generate_series(1, 5000) i;
+                   CREATE TABLE u (k int); ALTER TABLE u REPLICA IDENTITY FULL; INSERT INTO u SELECT generate_series(1, 5000)";
+    let case = slow(&format!("{LINGUISTIC}{setup}"), true).with(&[(CHUNK_KEY, "k"), (CHUNK_SIZE, "100"), (RATE, "0")]);
     case.start_synced().stop();
     wait_until("the readers' statistics", || {
         case.number("SELECT count(*) FROM pg_stat_user_tables WHERE seq_tup_read + coalesce(idx_tup_fetch, 0) >= 5000")
