@@ -62,7 +62,7 @@ fn one_life(seed: u64) -> (u64, u64) {
             pgwake.wait_until("progress", || reached() != before);
         }
         // On a slow machine the writers could otherwise outrun a connector that is killed so often.
-        if kills.0 >= 10 {
+        if kills.0 >= setting("CHAOS_KILLS", 0).clamp(10, 30) {
             pgwake.wait_until("the snapshot's end", || {
                 case.offset().is_some_and(|offset| offset.get("snapshot").is_none())
             });
