@@ -173,19 +173,27 @@ impl Session {
         let (before, after) = (Row { bytes, spans: &tuples.old }, Row { bytes, spans: &tuples.new });
         let has_old = !tuples.old.is_empty();
         let tombstones = events.tombstones && plan.key().allows_tombstones();
+        let is_moved = has_old
+            && kept.before
+            && kept.after
+            && plan.key().columns.iter().any(|&column| before.cell(column) != after.cell(column));
         let kinds: &[Kind] = match (operation, kept.before, kept.after) {
             (_, false, false) => &[],
+            // A change of key counts as a delete and a create, and is skipped as those are.
+            _ if is_moved => match (events.skipped.delete, tombstones, events.skipped.create) {
+                (true, _, true) => &[],
+                (true, _, false) => &[Kind::MovedCreate],
+                (false, true, true) => &[Kind::MovedDelete, Kind::MovedTombstone],
+                (false, true, false) => &[Kind::MovedDelete, Kind::MovedTombstone, Kind::MovedCreate],
+                (false, false, true) => &[Kind::MovedDelete],
+                (false, false, false) => &[Kind::MovedDelete, Kind::MovedCreate],
+            },
             (Operation::Insert, ..) if events.skipped.create => &[],
             (Operation::Update { .. }, ..) if events.skipped.update => &[],
             (Operation::Delete, ..) if events.skipped.delete => &[],
             (_, false, true) => &[Kind::Create],
             (_, true, false) => &[Kind::Delete, Kind::Tombstone][..1 + usize::from(tombstones)],
             _ if !has_old => &[Kind::UpdateWithoutBefore],
-            _ if plan.key().columns.iter().any(|&column| before.cell(column) != after.cell(column)) => match tombstones
-            {
-                true => &[Kind::MovedDelete, Kind::MovedTombstone, Kind::MovedCreate],
-                false => &[Kind::MovedDelete, Kind::MovedCreate],
-            },
             _ if events.skip_unchanged && plan.table().identity == Identity::Full && !plan.differ(&before, &after) => {
                 &[]
             }
