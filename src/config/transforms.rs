@@ -72,6 +72,8 @@ choice!(Syntax { V1 = "V1", V2 = "V2" });
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnDelete {
     Drop,
+    /// A null that keeps its schema, which the JSON converter spells out.
+    Null,
     Tombstone,
     Rewrite,
 }
@@ -356,12 +358,13 @@ fn unwrap(scope: &Scope<'_>, _: Side) -> Option<Transform> {
         let on_delete = match scope.choice("delete.handling.mode") {
             OldDeleteMode::Drop => OnDelete::Drop,
             OldDeleteMode::Rewrite => OnDelete::Rewrite,
-            OldDeleteMode::None => OnDelete::Tombstone,
+            OldDeleteMode::None => OnDelete::Null,
         };
         (on_delete, !scope.flag("drop.tombstones"))
     } else {
         match scope.choice("delete.tombstone.handling.mode") {
-            DeleteMode::Tombstone | DeleteMode::DeleteToTombstone => (OnDelete::Tombstone, false),
+            DeleteMode::Tombstone => (OnDelete::Null, false),
+            DeleteMode::DeleteToTombstone => (OnDelete::Tombstone, false),
             DeleteMode::Drop => (OnDelete::Drop, false),
             DeleteMode::Rewrite => (OnDelete::Rewrite, false),
             DeleteMode::RewriteWithTombstone => (OnDelete::Rewrite, true),

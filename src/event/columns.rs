@@ -39,7 +39,7 @@ impl Field {
         let column = &table.columns[index];
         let (ty, modifier) = column.base();
         let (mut schema, codec) = types::map(ty, modifier, events, setting)?;
-        schema.optional = column.nullable;
+        schema.optional |= column.nullable;
         schema.default = defaults::of(column, &schema, &codec);
         let (schema, codec) = match rule {
             Some(rule) => apply(rule, column, schema, codec),
@@ -47,7 +47,7 @@ impl Field {
         };
         let reading = codec.map(|codec| {
             let placeholder = types::placeholder(&schema, &codec, &events.placeholder);
-            Arc::new(Reading { zero: types::zero(&codec), placeholder, codec })
+            Arc::new(Reading { zero: types::zero(&codec).filter(|_| !column.nullable), placeholder, codec })
         });
         Some(Self { name: names::field(&column.name, events.field_names), index, schema, reading })
     }
@@ -78,12 +78,13 @@ fn apply(rule: &ColumnRule, column: &Column, schema: Schema, codec: Codec) -> (S
             return (schema, Some(codec));
         }
         &ColumnRule::Truncate(limit) => {
-            let can_cut = ["text", "varchar", "bpchar", "bytea"].contains(&ty.name.as_str()) && length as usize > limit;
-            return if can_cut {
-                (schema.with("truncateLength", limit), Some(Codec::Truncate { value: codec.into(), length: limit }))
-            } else {
-                (schema, Some(codec))
-            };
+            if length as usize <= limit {
+                return (schema, Some(codec));
+            }
+            // The schema is marked even where the value is neither text nor bytes, and stays whole.
+            let can_cut = is_string || matches!(codec, Codec::Bytea(_));
+            let codec = if can_cut { Codec::Truncate { value: codec.into(), length: limit } } else { codec };
+            return (schema.with("truncateLength", limit), Some(codec));
         }
         ColumnRule::Mask(count) if is_string => Some(constant(Literal::string("*".repeat(*count)))),
         ColumnRule::Hash(hashing) if is_string => {

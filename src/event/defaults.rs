@@ -14,8 +14,10 @@ pub fn of(column: &Column, schema: &Schema, codec: &Codec) -> Option<Literal> {
     let expression = column.default.as_deref()?;
     let made_up = match (&column.ty.kind, column.ty.name.as_str()) {
         _ if matches!(schema.ty, Type::Struct(_)) => return None,
-        (TypeKind::Enum(_), _) | (TypeKind::Named, "text" | "varchar" | "bpchar") => "",
+        (TypeKind::Enum(_), _) if expression.starts_with('\'') => "",
+        (TypeKind::Named, "text" | "varchar" | "bpchar" | "xml") => "",
         (TypeKind::Named, name) => match name {
+            "numeric" if matches!(codec, Codec::DecimalText { .. }) => "0.0",
             "int2" | "int4" | "int8" | "float4" | "float8" | "numeric" | "bit" | "varbit" => "0",
             "bool" => "false",
             "json" | "jsonb" => "{}",
@@ -27,7 +29,10 @@ pub fn of(column: &Column, schema: &Schema, codec: &Codec) -> Option<Literal> {
         _ => return None,
     };
     let text = if is_call(expression) { made_up.into() } else { constant(expression)? };
-    if matches!(codec, Codec::Boolean) && !["true", "false", "1", "0"].contains(&text.as_str()) {
+    if column.ty.name == "bool" {
+        return Literal::new(codec, if text.eq_ignore_ascii_case("true") { "true" } else { "false" });
+    }
+    if matches!(codec, Codec::Boolean) && !["1", "0"].contains(&text.as_str()) {
         return None;
     }
     let fits = match schema.ty {

@@ -57,6 +57,11 @@ impl Program {
         {
             node.expr.default_nulls();
         }
+        if let (Converter::Json { null_is_default: true, .. }, Expr::Null, Some(default)) =
+            (converter, &node.expr, &node.schema.default)
+        {
+            node.expr = Expr::Literal(default.clone());
+        }
         let is_json = matches!(converter, Converter::Json { .. });
         if node.is_null() && !is_json {
             return Ok(None);
@@ -191,8 +196,8 @@ fn is_null(schema: &Schema, expr: &Expr, event: &Event<'_>) -> bool {
                 && match cell(event, *image, *index) {
                     Cell::Text(text) => reading.codec.finds_null(text),
                     Cell::Null => !(*null_is_default && schema.default.is_some()),
-                    Cell::Absent => schema.default.is_none(),
-                    Cell::Unchanged => reading.placeholder.is_none(),
+                    Cell::Absent => schema.default.is_none() && reading.zero.is_none(),
+                    Cell::Unchanged => reading.placeholder.is_none() && reading.zero.is_none(),
                 }
         }
     }
@@ -210,7 +215,7 @@ fn write<F: Format>(
     let slot = schema.slot();
     let literal = match expr {
         Expr::Column { image, index, reading, null_is_default } => {
-            let zero = reading.zero.as_ref().filter(|_| !schema.optional);
+            let zero = reading.zero.as_ref();
             let literal = match cell(event, *image, *index) {
                 Cell::Text(text) => {
                     let start = out.len();
@@ -300,7 +305,8 @@ fn write_meta<F: Format>(format: &F, out: &mut Vec<u8>, meta: Meta, slot: Slot, 
         Meta::OriginLsn => stamp.origin.as_ref().map(|(_, lsn)| lsn.0 as i64),
         Meta::TotalOrder => Some(stamp.order.0),
         Meta::TableOrder => Some(stamp.order.1),
-        Meta::Snapshot => return string(stamp.snapshot.as_bytes()),
+        Meta::SnapshotIfAny if stamp.snapshot == "false" => None,
+        Meta::Snapshot | Meta::SnapshotIfAny => return string(stamp.snapshot.as_bytes()),
         Meta::Origin => match &stamp.origin {
             Some((name, _)) => return string(name.as_bytes()),
             None => None,

@@ -45,6 +45,8 @@ pub enum Meta {
     NowMicros,
     NowNanos,
     Snapshot,
+    /// Null in place of `false`.
+    SnapshotIfAny,
     Sequence,
     Xid,
     Lsn,
@@ -58,7 +60,7 @@ pub enum Meta {
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub codec: Codec,
-    /// For a required field whose column was not sent.
+    /// For a NOT NULL column that was not sent.
     pub zero: Option<Literal>,
     pub placeholder: Option<Literal>,
 }
@@ -154,6 +156,12 @@ impl Node {
 }
 
 impl Expr {
+    /// Makes a NULL take its schema's default in this column, or in this record's own columns.
+    pub fn default_own_nulls(&mut self) {
+        let exprs = if let Self::Record(fields) = self { fields } else { std::slice::from_mut(self) };
+        exprs.iter_mut().filter(|expr| matches!(expr, Self::Column { .. })).for_each(Self::default_nulls);
+    }
+
     /// Makes every NULL column below take its schema's default.
     pub fn default_nulls(&mut self) {
         match self {

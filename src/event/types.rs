@@ -49,9 +49,13 @@ pub fn map(ty: &PgType, modifier: i32, events: &Events, setting: &Setting) -> Op
         TypeKind::Array(element) => return array(element, modifier, events, setting),
         TypeKind::Domain { .. } | TypeKind::Other => None,
     };
+    known.or_else(|| unknown(ty, events))
+}
+
+fn unknown(ty: &PgType, events: &Events) -> Option<Mapping> {
     let is_shape = ["box", "circle", "line", "lseg", "path", "polygon"].contains(&ty.name.as_str());
     let codec = if is_shape { Codec::Shape(events.binary) } else { Codec::Raw(events.binary) };
-    known.or_else(|| events.unknown_types.then(|| (binary_schema(events.binary), codec)))
+    events.unknown_types.then(|| (binary_schema(events.binary), codec))
 }
 
 fn named(name: &str, modifier: i32, events: &Events, setting: &Setting) -> Option<Mapping> {
@@ -103,10 +107,9 @@ fn named(name: &str, modifier: i32, events: &Events, setting: &Setting) -> Optio
         }
         "geometry" | "geography" => {
             let title = if name == "geometry" { "Geometry" } else { "Geography" };
-            (
-                record(&format!("data.geometry.{title}"), title, &[("wkb", Schema::new(Type::Bytes)), srid()]),
-                Codec::Geometry,
-            )
+            let schema = record(&format!("data.geometry.{title}"), title, &[("wkb", Schema::new(Type::Bytes)), srid()]);
+            // Debezium makes a geometry optional even in a NOT NULL column.
+            (Schema { optional: name == "geometry", ..schema }, Codec::Geometry)
         }
         "vector" => (debezium(Type::Array(double().into()), "data.DoubleVector"), Codec::Vector(Codec::Double.into())),
         "halfvec" => (
@@ -173,18 +176,18 @@ fn temporal(name: &str, digits: usize, mode: TimeMode) -> Mapping {
 }
 
 fn array(element: &PgType, modifier: i32, events: &Events, setting: &Setting) -> Option<Mapping> {
-    let unknown = || events.unknown_types.then(|| (binary_schema(events.binary), Codec::Raw(events.binary)));
     let (item, codec) = match (&element.kind, element.name.as_str()) {
-        (TypeKind::Enum(_), _) => map(element, modifier, events, setting)?,
+        (TypeKind::Enum(_), _) | (TypeKind::Named, "tsvector" | "isbn" | "vector" | "halfvec" | "sparsevec") => {
+            map(element, modifier, events, setting)?
+        }
         (TypeKind::Named, "interval" | "money" | "xml" | "point" | "name" | "varbit" | "refcursor") => return None,
         (TypeKind::Named, "bit") => {
             return Some((if modifier == 1 { Schema::new(Type::Boolean) } else { bits(modifier) }, Codec::Never));
         }
-        (TypeKind::Named, "tsvector" | "isbn" | "vector" | "halfvec" | "sparsevec") => unknown()?,
-        (TypeKind::Named, name) => {
-            named(name, modifier, events, setting).map(|(schema, codec)| (schema.optional(), codec)).or_else(unknown)?
-        }
-        _ => unknown()?,
+        (TypeKind::Named, name) => named(name, modifier, events, setting)
+            .map(|(schema, codec)| (schema.optional(), codec))
+            .or_else(|| unknown(element, events))?,
+        _ => unknown(element, events)?,
     };
     let delimiter = match element.name.as_str() {
         "box" => b';',

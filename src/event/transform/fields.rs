@@ -17,18 +17,24 @@ fn not_a_record() -> Error {
     )
 }
 
-pub fn value_to_key(names: &[String], mut record: Template) -> Result<Template> {
+pub fn value_to_key(names: &[String], defaults: bool, mut record: Template) -> Result<Template> {
     // Kafka Connect fails on a tombstone here. It has no value to take a key from, and under its
     // old key it would delete nothing, so it can only pass as it is.
     let Some(value) = record.value.as_ref().filter(|value| !value.is_null()) else { return Ok(record) };
     let fields = names.iter().map(|name| Ok((name.clone(), required(value, name)?))).collect::<Result<_>>()?;
-    record.key = Some(Node::named_record(None, fields));
+    let key = record.key.insert(Node::named_record(None, fields));
+    if defaults {
+        key.expr.default_own_nulls();
+    }
     record.keys_repeat = false;
     Ok(record)
 }
 
-pub fn apply(edit: &FieldEdit, side: Side, mut record: Template) -> Result<Template> {
+pub fn apply(edit: &FieldEdit, side: Side, defaults: bool, mut record: Template) -> Result<Template> {
     let Some(mut node) = record.side(side).clone() else { return Ok(record) };
+    if defaults {
+        node.expr.default_own_nulls();
+    }
     let rebuilt = |node: Option<Result<Node>>| {
         let mut node = node.ok_or_else(not_a_record)??;
         // Kafka Connect builds the new schema without the old one's `optional`.
@@ -37,9 +43,17 @@ pub fn apply(edit: &FieldEdit, side: Side, mut record: Template) -> Result<Templ
     };
     let edited = match edit {
         FieldEdit::Extract(path) => path.iter().try_fold(node, |node, name| {
-            let field = required(&node, name)?;
+            let mut field = required(&node, name)?;
+            if defaults && field.fields().is_none() {
+                field.expr.default_nulls();
+            }
             Ok::<_, Error>(if node.is_null() { field.optional() } else { field })
         })?,
+        FieldEdit::SetMetadata { name, version } => {
+            node.schema.name = name.clone().or(node.schema.name);
+            node.schema.version = version.or(node.schema.version);
+            node
+        }
         _ if node.is_null() => node,
         FieldEdit::Replace { include, exclude, renames } => rebuilt(node.edit(|fields| {
             fields.retain(|(name, _)| !exclude.contains(name) && (include.is_empty() || include.contains(name)));
@@ -63,17 +77,12 @@ pub fn apply(edit: &FieldEdit, side: Side, mut record: Template) -> Result<Templ
             }
             Ok(())
         }))?,
-        FieldEdit::SetMetadata { name, version } => {
-            node.schema.name = name.clone().or(node.schema.name);
-            node.schema.version = version.or(node.schema.version);
-            node
-        }
     };
     *record.side(side) = Some(edited);
     Ok(record)
 }
 
-/// NULL stays NULL.
+/// NULL stays NULL, unless it stands for a default.
 fn mask(name: &str, field: &mut Node, replacement: Option<&str>) -> Result<()> {
     let scale = field.schema.parameter("scale").and_then(|scale| scale.parse().ok());
     let number = replacement.unwrap_or("0");
@@ -98,9 +107,10 @@ fn mask(name: &str, field: &mut Node, replacement: Option<&str>) -> Result<()> {
         misconfigured!("the field {name} cannot hold the mask; change replacement, or drop the field with ReplaceField")
     })?;
     match &mut field.expr {
-        Expr::Column { reading, .. } => {
+        Expr::Column { reading, null_is_default, .. } if !(*null_is_default && field.schema.default.is_some()) => {
+            let zero = reading.zero.as_ref().map(|_| literal.clone());
             let codec = Codec::Constant(Arc::new(literal.clone()));
-            *reading = Arc::new(Reading { codec, zero: Some(literal.clone()), placeholder: Some(literal) });
+            *reading = Arc::new(Reading { codec, zero, placeholder: Some(literal) });
         }
         other => *other = Expr::Literal(literal),
     }

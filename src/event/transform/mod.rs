@@ -43,7 +43,11 @@ impl Probe {
     fn shape(&self, event: &Event<'_>) -> Option<Schema> {
         let Self::Shape { json, name, keep_nulls } = self else { return None };
         let document: serde_json::Value = serde_json::from_slice(&evaluate(json, event)?).ok()?;
-        codec::infer_schema(name, Some(&document).filter(|document| document.is_object())?, *keep_nulls)
+        codec::infer_schema(
+            name,
+            Some(&document).filter(|document| document.is_object() && outbox::is_typable(document, *keep_nulls))?,
+            *keep_nulls,
+        )
     }
 }
 
@@ -82,19 +86,17 @@ pub fn apply(steps: &[Step], mut record: Template, probes: &mut Probes<'_>) -> R
         if step.condition.as_ref().is_some_and(|(predicate, wanted)| test(predicate, &record, probes) != *wanted) {
             continue;
         }
-        if step.null_is_default {
-            [&mut record.key, &mut record.value].into_iter().flatten().for_each(|node| node.expr.default_nulls());
-        }
+        let defaults = step.null_is_default;
         let result = match &step.transform {
-            Transform::Unwrap(options) => unwrap::apply(options, record, probes),
-            Transform::Outbox(options) => outbox::apply(options, record, probes),
+            Transform::Unwrap(options) => unwrap::apply(options, defaults, record, probes),
+            Transform::Outbox(options) => outbox::apply(options, defaults, record, probes),
             Transform::LogicalTable(options) => Ok(Some(route::by_logical_table(options, record))),
             Transform::Regex(rewrite) => {
                 Ok(Some(Template { topic: rewrite.apply(&record.topic).unwrap_or(record.topic), ..record }))
             }
             Transform::Filter => Ok(None),
-            Transform::ValueToKey(names) => fields::value_to_key(names, record).map(Some),
-            Transform::Fields(side, edit) => fields::apply(edit, *side, record).map(Some),
+            Transform::ValueToKey(names) => fields::value_to_key(names, defaults, record).map(Some),
+            Transform::Fields(side, edit) => fields::apply(edit, *side, defaults, record).map(Some),
         };
         match result.map_err(|error| error.context(&step.key))? {
             Some(next) => record = next,

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{Probe, Probes, required};
 use crate::config::transforms::{Destination, JsonNulls, OnUpdate, Outbox};
 use crate::error::{Result, fatal, misconfigured};
@@ -9,8 +11,10 @@ use crate::event::codec::Codec;
 use crate::event::schema::Type;
 use crate::event::template::{Expr, Node, Reading, Template};
 
-pub fn apply(options: &Outbox, record: Template, probes: &mut Probes<'_>) -> Result<Option<Template>> {
-    let Some(envelope) = record.envelope().cloned() else { return Ok(record.value.is_some().then_some(record)) };
+pub fn apply(options: &Outbox, defaults: bool, record: Template, probes: &mut Probes<'_>) -> Result<Option<Template>> {
+    let Some(envelope) = record.envelope().cloned() else {
+        return Ok(record.value.as_ref().is_some_and(|value| !value.is_null()).then_some(record));
+    };
     match record.operation().as_deref() {
         Some("u") if options.on_update == OnUpdate::Fatal => {
             return Err(fatal!(
@@ -27,8 +31,11 @@ pub fn apply(options: &Outbox, record: Template, probes: &mut Probes<'_>) -> Res
         Some("d" | "t") => return Ok(None),
         _ => {}
     }
-    let row = required(&envelope, "after")?;
-    let (id, mut key, mut payload) =
+    let mut row = required(&envelope, "after")?;
+    if defaults {
+        row.expr.default_own_nulls();
+    }
+    let (id, key, mut payload) =
         (required(&row, &options.id)?, required(&row, &options.key)?, required(&row, &options.payload)?);
     let route = required(&row, &options.route_by)?;
     let mut routed = Template::new(String::new(), None, None);
@@ -37,7 +44,7 @@ pub fn apply(options: &Outbox, record: Template, probes: &mut Probes<'_>) -> Res
         None => (required(&envelope, "ts_ms")?, 1),
     });
     routed.headers = record.headers;
-    routed.headers.push(("id".into(), id.clone()));
+    routed.headers.push(("id".into(), id));
     let mut extra = Vec::new();
     for (column, destination, name) in &options.additional {
         let node = match required(&row, column) {
@@ -56,9 +63,6 @@ pub fn apply(options: &Outbox, record: Template, probes: &mut Probes<'_>) -> Res
         fatal!("the column {} of route.by.field is null in a row; choose a NOT NULL column", options.route_by)
     })?;
     routed.topic = options.topic.apply(&route).unwrap_or_else(|| route.clone());
-    if key.schema.optional && probes.ask(Probe::IsBlank(key.clone())).is_none() {
-        key = id;
-    }
     routed.key = Some(key);
     let blank = probes.ask(Probe::IsBlank(payload.clone()));
     if options.tombstone_on_empty && blank.as_deref() != Some(&[0]) {
@@ -103,6 +107,21 @@ fn reread(node: &Node, codec: impl FnOnce(&Codec) -> Codec) -> Option<Expr> {
     let Expr::Column { image, index, reading, .. } = &node.expr else { return None };
     let reading = Arc::new(Reading { codec: codec(&reading.codec), zero: None, placeholder: None });
     Some(Expr::Column { image: *image, index: *index, reading, null_is_default: false })
+}
+
+/// Whether Debezium finds a type for each array: it does not widen numbers, nor guess from nulls.
+pub fn is_typable(value: &Value, keep_nulls: bool) -> bool {
+    let width = |item: &Value| item.as_i64().map(|number| i32::try_from(number).is_ok());
+    match value {
+        Value::Object(members) => members.values().all(|member| is_typable(member, keep_nulls)),
+        Value::Array(items) => match items.iter().find(|item| !item.is_null()) {
+            Some(first) => {
+                items.iter().all(|item| item.is_null() || width(item) == width(first) && is_typable(item, keep_nulls))
+            }
+            None => items.is_empty() || keep_nulls,
+        },
+        _ => true,
+    }
 }
 
 /// A payload that is no JSON object stays a string.

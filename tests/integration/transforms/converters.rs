@@ -1,0 +1,123 @@
+//! Converters, and the registry behind Avro.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+
+use serde_json::json;
+
+use super::{ITEMS, JSON, STRING, UNWRAP, lines, parsed, play, published, transformed};
+use crate::support::{Case, env, topics};
+
+#[test]
+fn the_string_converter_prints_structs_as_java_does() {
+    let case = transformed(ITEMS, &[(UNWRAP, &[])]).with(&[("key.converter", STRING), ("value.converter", STRING)]);
+    let pgwake = play(&case, "INSERT INTO items VALUES (2, NULL, 5); DELETE FROM items WHERE id = 1");
+    assert_eq!(
+        lines(&published(&pgwake, &case.topic("items"), 3)),
+        ["Struct{id=1} Struct{id=1,label=a,amount=10}", "Struct{id=2} Struct{id=2,amount=5}", "Struct{id=1} -"]
+    );
+}
+
+#[test]
+fn json_decimals_are_base64_or_numbers() {
+    let setup = "CREATE TABLE items (price numeric(5,2) PRIMARY KEY); INSERT INTO items VALUES (1.5)";
+    let case = transformed(setup, &[(UNWRAP, &[])]).with(&[("value.converter.decimal.format", "NUMERIC")]);
+    assert_eq!(lines(&published(&case.start(), &case.topic("items"), 1)), [r#"{"price":"AJY="} {"price":1.50}"#]);
+}
+
+#[test]
+fn a_null_becomes_its_default_only_on_request() {
+    let setup = format!("{ITEMS} UPDATE items SET amount = NULL");
+    let cases: [(&[_], _); 4] = [
+        (&[], json!(null)),
+        (&[("value.converter.ignore.default.for.nullables", "false")], json!(7)),
+        (&[("value.converter", JSON)], json!(null)),
+        (&[("value.converter", JSON), ("value.converter.replace.null.with.default", "true")], json!(7)),
+    ];
+    for (settings, expected) in cases {
+        let case = Case::new(&setup).with(settings);
+        let record = published(&case.start(), &case.topic("items"), 1).remove(0);
+        let is_json = case.config.contains_key("value.converter");
+        let value = if is_json { parsed(record.value.as_deref())["payload"].take() } else { record.value() };
+        assert_eq!(value["after"], json!({ "id": 1, "label": "a", "amount": expected }), "{settings:?}");
+    }
+}
+
+#[test]
+fn subjects_are_named_by_the_strategy_of_each_side() {
+    let case = Case::new(ITEMS).with(&[
+        ("key.converter.key.subject.name.strategy", "io.confluent.kafka.serializers.subject.RecordNameStrategy"),
+        (
+            "value.converter.value.subject.name.strategy",
+            "io.confluent.kafka.serializers.subject.TopicRecordNameStrategy",
+        ),
+    ]);
+    let topic = case.topic("items");
+    let record = published(&case.start(), &topic, 1).remove(0);
+    for (subject, bytes) in [(format!("{topic}.Key"), record.key), (format!("{topic}-{topic}.Envelope"), record.value)]
+    {
+        let latest = topics::registry_get(&format!("/subjects/{subject}/versions/latest"));
+        assert_eq!(latest["schema"], topics::schema_text(&bytes.unwrap()));
+    }
+}
+
+#[test]
+fn without_auto_registration_a_schema_must_be_there_already() {
+    let key = "value.converter.auto.register.schemas";
+    let mut case = Case::new(ITEMS).with(&[(key, "false")]);
+    let topic = case.topic("items");
+    case.start().finish().expect(1, &[&format!("{topic}-value"), "auto.register.schemas=true"]);
+    case.set(key, true).start_synced().stop();
+    let pgwake = play(case.set(key, false), "INSERT INTO items VALUES (2)");
+    assert_eq!(published(&pgwake, &topic, 2)[1].value()["after"]["id"], 2);
+}
+
+/// Stands before the registry, and passes on the requests that have this `Authorization`. Gives
+/// the registry's URL through it, without the scheme.
+fn guard_registry(authorization: &'static str) -> String {
+    let url = env("SCHEMA_REGISTRY_URL");
+    let (registry, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
+    let (registry, listener) = (registry.to_string(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let guarded = format!("{}/{path}", listener.local_addr().unwrap());
+    let serve = move |mut client: TcpStream| {
+        let mut request = BufReader::new(client.try_clone()?);
+        let head: Vec<_> = (&mut request).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
+        let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
+        std::io::Read::read_exact(&mut request, &mut body)?;
+        if header("authorization: ") != Some(authorization) {
+            return client.write_all(b"HTTP/1.1 401 Unauthorized\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
+        }
+        let mut upstream = TcpStream::connect(&registry)?;
+        let passed: Vec<_> = head.iter().filter(|line| !line.starts_with("authorization")).cloned().collect();
+        upstream.write_all(&[passed.join("\r\n").as_bytes(), b"\r\nconnection: close\r\n\r\n", &body].concat())?;
+        std::io::copy(&mut upstream, &mut client).map(drop)
+    };
+    std::thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(serve(client))));
+    guarded
+}
+
+#[test]
+fn the_registry_gets_basic_or_bearer_credentials() {
+    // The first is `ann:p@ss` in base64.
+    let (basic, bearer) = (guard_registry("Basic YW5uOnBAc3M="), guard_registry("Bearer t0ken"));
+    let user_info = [("basic.auth.credentials.source", "USER_INFO"), ("basic.auth.user.info", "ann:p@ss")];
+    let cases: [(String, &[_]); 3] = [
+        (format!("http://{basic}"), &user_info),
+        (format!("http://ann:p%40ss@{basic}"), &[]),
+        (format!("http://{bearer}"), &[("bearer.auth.token", "t0ken")]),
+    ];
+    for (url, settings) in cases {
+        let mut case = Case::new(ITEMS);
+        case.set("value.converter.schema.registry.url", url);
+        for (key, value) in settings {
+            case.set(&format!("value.converter.{key}"), value);
+        }
+        assert_eq!(published(&case.start(), &case.topic("items"), 1)[0].value()["after"]["label"], "a");
+    }
+
+    let mut case = Case::new(ITEMS);
+    case.set("schema.registry.url", format!("http://ann:mistaken@{basic}"));
+    let outcome = case.start().finish().expect(1, &["denies access", "basic.auth.user.info"]);
+    assert!(!outcome.log.contains("mistaken"), "{}", outcome.log);
+}
