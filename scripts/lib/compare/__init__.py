@@ -1,0 +1,1 @@
+"""Runs Debezium beside pgwake, and compares what they publish. Start it with scripts/compare."""

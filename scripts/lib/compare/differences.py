@@ -1,0 +1,116 @@
+"""Finds the differences between two sets of topics, and the entry of docs/differences.md for each."""
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from .records import CLOCKS, POSITIONS, Pieces, pieces
+from .run import Output, Record
+from .scenario import Column, Scenario
+
+LOST_IN_ARRAYS = ["ltree", "counter", "price", "code", "inner_code", "moment", "pg_lsn", "sparsevec(40)"]
+
+
+@dataclass(frozen=True)
+class Difference:
+    place: str
+    debezium: str
+    pgwake: str
+    listed: str | None = None
+    column: Column | None = None
+
+
+def take_apart(record: Record, scenario: Scenario, schemas: list[str], in_snapshot: bool) -> Pieces:
+    found = {"headers": " ".join(name for name, _ in record.headers)}
+    found |= {f"header {name}": repr(value) for name, value in record.headers if not name.endswith("runId")}
+    if any("table.field.event.timestamp" in step for step in scenario.steps):
+        found["timestamp"] = str(record.timestamp)
+    for side, data in [("key", record.key), ("value", record.value)]:
+        found |= pieces(side, data, scenario.converter, schemas, in_snapshot)
+    unsteady = f"{CLOCKS}|{POSITIONS}" if in_snapshot else rf"(?<!source[._]){CLOCKS}|sequence"
+    return {
+        place: re.sub(r"\d+", "#", text)
+        if " schema" not in place and re.search(f"[._]({unsteady})$", place) and not re.search(r"c\d+x", place)
+        else text
+        for place, text in found.items()
+    }
+
+
+def as_singles(text: str) -> str:
+    return re.sub(r"\d\.\d+E\d+", lambda number: struct.pack("f", float(number[0])).hex(), text)
+
+
+def without_source_sizes(text: str) -> str:
+    return re.sub(r'"__debezium.source.column.(length|scale)": "\d+", ', "", text)
+
+
+def explain_schema(scenario: Scenario, found: Difference, in_snapshot: bool) -> str | None:
+    theirs, ours = found.debezium, found.pgwake
+    if in_snapshot and without_source_sizes(theirs) == without_source_sizes(ours):
+        return "source-types"
+    routes = r"\.t\d\.(order|customer)\b"
+    if scenario.chain == "outbox" and re.sub(routes, "", theirs) == re.sub(routes, "", ours):
+        return "outbox-schema-name"
+    return None
+
+
+def explain_value(scenario: Scenario, found: Difference, is_filler: bool) -> str | None:
+    theirs, ours, column = found.debezium, found.pgwake, found.column
+    keeps_nulls = scenario.nulls_stay and scenario.converter != "avro"
+    if as_singles(theirs) == as_singles(ours):
+        return "java-floats"
+    if (
+        keeps_nulls
+        and theirs == "null"
+        and (found.place.endswith("snapshot") or is_filler and column and column.default)
+    ):
+        return "fillers-stay"
+    if column is None:
+        return None
+    if scenario.nulls_stay and not keeps_nulls and column.default and ours == "null":
+        return "null-stays-null"
+    masks = [pattern for key, pattern in scenario.config.items() if key.startswith("column.mask")]
+    is_masked = any(re.fullmatch(pattern, f".{column.name}") for pattern in masks)
+    if is_masked and (ours == "null" or is_filler or column.type.sql in ["citext", "uuid"]):
+        return "masks"
+    if theirs == "null" and column.type.sql.removesuffix("[]") in LOST_IN_ARRAYS and column.type.sql.endswith("[]"):
+        return "lost-arrays"
+    return column.type.listed
+
+
+def compare(scenario: Scenario, debezium: Output, pgwake: Output, schemas: list[str]) -> Iterator[Difference]:
+    if debezium.failure or pgwake.failure:
+        listed = "redefined-record" if "Can't redefine" in debezium.failure and not pgwake.failure else None
+        yield Difference("failure", debezium.failure, pgwake.failure, listed)
+        return
+    if debezium.subjects != pgwake.subjects:
+        yield Difference("subjects", str(sorted(debezium.subjects)), str(sorted(pgwake.subjects)))
+    columns = {column.name: column for table in scenario.tables.values() for column in table}
+    for topic in sorted(debezium.topics | pgwake.topics):
+        both = [output.topics.get(topic, []) for output in (debezium, pgwake)]
+        of_keys = "partial-index" if topic.rsplit(".", 1)[-1] in scenario.partial_keys else None
+        if len(both[0]) != len(both[1]):
+            outlines = ("".join("-" if record.value is None else "v" for record in records) for records in both)
+            yield Difference(f"{topic}: records", next(outlines), next(outlines), of_keys)
+            continue
+        for index, pair in enumerate(zip(*both, strict=True)):
+            theirs, ours = (take_apart(record, scenario, schemas, pair[0].in_snapshot) for record in pair)
+            places = [place for place in theirs | ours if theirs.get(place) != ours.get(place)]
+            for place in places:
+                side, _, rest = place.partition(" ")
+                if rest == "text" and any(other != place and other.startswith(side) for other in places):
+                    continue
+                # A missing field is reported on its own.
+                if place.endswith(" order") and set(theirs.get(place, "").split()) != set(ours.get(place, "").split()):
+                    continue
+                column = columns.get(re.split(r"[. ]", place)[-1])
+                texts = theirs.get(place, "missing"), ours.get(place, "missing")
+                found = Difference(f"{topic}[{index}] {place}", *texts, None, column)
+                if of_keys and (place.startswith("key") or place.endswith("key")):
+                    yield replace(found, listed=of_keys)
+                elif " schema" in place:
+                    yield replace(found, listed=explain_schema(scenario, found, pair[0].in_snapshot))
+                else:
+                    is_filler = ".before." in place or theirs.get("value.__deleted") == '"true"'
+                    yield replace(found, listed=explain_value(scenario, found, is_filler))

@@ -1,0 +1,183 @@
+"""Tables, changes and a configuration, all drawn from one seed."""
+
+import re
+from dataclasses import dataclass
+from random import Random
+
+from .chains import CHAINS, Config, some
+from .columns import PRELUDE, PRINTABLE, Type, all_types, date, integer, one_of, quote, timestamp, word
+
+JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
+STRING_CONVERTER = "org.apache.kafka.connect.storage.StringConverter"
+MODES = {
+    "decimal.handling.mode": ["double", "string"],
+    "time.precision.mode": ["adaptive_time_microseconds", "connect", "isostring", "microseconds", "nanoseconds"],
+    "interval.handling.mode": ["string"],
+    "binary.handling.mode": ["base64", "base64-url-safe", "hex"],
+    "hstore.handling.mode": ["map"],
+    "include.unknown.datatypes": ["true"],
+    "tombstones.on.delete": ["false", "true"],
+    "skipped.operations": ["none", "none", "u", "d"],
+    "extended.headers.enabled": ["false"],
+    "header.converter": [JSON_CONVERTER, STRING_CONVERTER],
+    "schema.name.adjustment.mode": ["avro", "avro_unicode"],
+}
+COLUMN_RULES = {
+    "column.truncate.to.3.chars": [r".*\.label", r".*_(text|varchar|citext|code|bytea|json|char)\d*"],
+    "column.mask.with.4.chars": [r".*\.label", r".*_(text|char|citext|uuid)\d*"],
+    "column.mask.hash.v2.SHA-256.with.salt.pepper": [r".*\.label", r".*_(varchar|code)\d*"],
+    "column.propagate.source.type": [".*"],
+    "datatype.propagate.source.type": [r".*\.(NUMERIC|VARCHAR|INT4|_TEXT|TIMESTAMPTZ|MOOD|PRICE)"],
+}
+PAYLOADS = one_of(
+    '{"a": 1, "b": "x", "c": {"d": [1, 2], "e": null}, "f": 1.5, "g": 12345678901, "h": true}',
+    '{"items": [{"n": 1}, {"n": 2}], "none": []}',
+    '{"mixed": [1, 2.5]}',
+    '{"a": null}',
+    '{"deep": [[1], [2, 3]], "holes": [null, "x"]}',
+    "{}",
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Type
+    required: bool = False
+    default: str | None = None
+
+    def definition(self) -> str:
+        default = f" DEFAULT {self.default}" if self.default else ""
+        return f"{self.name} {self.type.sql}{' NOT NULL' * self.required}{default}"
+
+    def value(self, r: Random) -> str:
+        return "NULL" if not self.required and r.random() < 0.2 else quote(self.type.values(r))
+
+
+COMMON = [
+    Column("kind", Type("text", one_of("order", "refund")), required=True),
+    Column("label", Type("varchar(20)", word)),
+    Column("amount", Type("int4", integer(20)), default="7"),
+]
+
+
+def outbox_columns(r: Random) -> list[Column]:
+    return [
+        Column("aggregatetype", Type("text", one_of("order", "customer")), required=True),
+        Column("aggregateid", Type("text", word), required=r.random() < 0.5),
+        Column("payload", Type(r.choice(["jsonb", "json", "text"]), PAYLOADS)),
+        Column("at", Type("timestamp", lambda r: "202" + timestamp(r)[3:]), required=True),
+        Column("at_ms", Type("timestamp(3)", lambda r: "201" + date(r)[3:]), required=True),
+        Column("version", Type("int4", one_of("1", "2")), required=True),
+        Column("zero", Type("int4", one_of("0")), required=True),
+    ]
+
+
+class Scenario:
+    def __init__(self, seed: int, chain: str | None, extensions: list[str]) -> None:
+        self.random = r = Random(seed)
+        self.seed = seed
+        self.chain = chain or ("none" if seed % 2 == 0 else list(CHAINS)[seed // 2 % len(CHAINS)])
+        plain = self.chain == "none"
+        self.steps = [] if plain else CHAINS[self.chain](r)
+        self.converter = r.choice(["avro"] * 4 + ["json", "json", "schemaless"] + ["string"] * (0 if plain else 2))
+        self.nulls_stay = r.random() < 0.3
+        self.config = self.converters() | some(r, MODES)
+        for step in self.steps:
+            step["replace.null.with.default"] = str(not self.nulls_stay or self.chain == "outbox").lower()
+        if plain and r.random() < 0.5:
+            self.config |= some(r, COLUMN_RULES)
+        if self.chain == "outbox":
+            # Debezium's router takes a timestamp only in some modes, and Java prints dates in its own way.
+            self.config.pop("time.precision.mode", None)
+        self.tables: dict[str, list[Column]] = {}
+        types = all_types(extensions) if plain else PRINTABLE
+        deck = r.sample(types, len(types) if plain else 8)
+        count = 4 if plain else 2
+        outbox = outbox_columns(r) if self.chain == "outbox" else None
+        for index in range(count):
+            drawn = [self.column(f"c{index}x{n}", kind) for n, kind in enumerate(deck[index::count])]
+            self.tables[f"t{index}"] = COMMON + (outbox or drawn)
+        self.last_id = 0
+        self.partial_keys: set[str] = set()
+        self.setup = PRELUDE + "".join(f"CREATE EXTENSION {name};\n" for name in extensions)
+        self.setup += "".join(self.create(table) for table in self.tables)
+        self.setup += "CREATE PUBLICATION dbz_publication FOR TABLE " + ", ".join(self.tables) + ";\n"
+        self.changes = "".join(self.change(table) for table in self.tables)
+        #: No chain drops this row, so Debezium's offset shows when it has caught up.
+        self.last_change = self.insert("t1")
+
+    def converters(self) -> Config:
+        r = self.random
+        strategy = r.choice(["TopicName", "RecordName", "TopicRecordName"]) if self.chain == "none" else "TopicName"
+        config: Config = {}
+        for side in ["key", "value"]:
+            if self.converter == "avro":
+                name = "io.confluent.connect.avro.AvroConverter"
+                options = {
+                    f"{side}.subject.name.strategy": f"io.confluent.kafka.serializers.subject.{strategy}Strategy",
+                    "ignore.default.for.nullables": str(self.nulls_stay).lower(),
+                }
+            elif self.converter == "string":
+                name, options = STRING_CONVERTER, {}
+            else:
+                name = JSON_CONVERTER
+                options = {
+                    "schemas.enable": str(self.converter == "json").lower(),
+                    "decimal.format": r.choice(["BASE64", "NUMERIC"]),
+                    "replace.null.with.default": str(not self.nulls_stay).lower(),
+                }
+            config |= {f"{side}.converter": name} | {f"{side}.converter.{k}": v for k, v in options.items()}
+        return config
+
+    def column(self, name: str, kind: Type) -> Column:
+        r = self.random
+        name += "_" + re.sub(r"\W", "", kind.sql.replace("[]", "_array")).lower()
+        default = r.choice(kind.defaults) if kind.defaults and r.random() < 0.6 else None
+        return Column(name, kind, not kind.listed and not kind.sql.endswith("]") and r.random() < 0.3, default)
+
+    def create(self, table: str) -> str:
+        full = f"ALTER TABLE {table} REPLICA IDENTITY FULL;"
+        keys = [f"ALTER TABLE {table} ADD PRIMARY KEY (id);", f"ALTER TABLE {table} ADD PRIMARY KEY (id); {full}"]
+        if self.chain == "none":
+            indexes = ["(id, kind)", "(kind, id)", "(id)", "(id, amount)", "(id) WHERE id > 0", "((id + 1))"]
+            chosen = self.random.sample(indexes, 3)
+            named = list(zip(self.random.sample("abc", 3), chosen, strict=True))
+            unique = "".join(f"CREATE UNIQUE INDEX {table}{name} ON {table} {index};" for name, index in named)
+            if "WHERE" in min(pair for pair in named if "+" not in pair[1])[1]:
+                self.partial_keys.add(table)
+            keys += [full, unique + full, f"ALTER TABLE {table} ADD PRIMARY KEY (kind, id);"]
+        # The router needs its column in a delete too.
+        key = keys[1] if any("route.by.field" in step for step in self.steps) else self.random.choice(keys)
+        if "UNIQUE" not in key:
+            self.partial_keys.discard(table)
+        columns = ", ".join(column.definition() for column in self.tables[table])
+        # pgwake reads rows in the order of a key, and Debezium as they are stored. Here the two agree.
+        rows = "".join(self.insert(table) for _ in range(3))
+        rows += f"UPDATE {table} SET kind = 'order';"
+        rows += f"CREATE INDEX i ON {table} (id); CLUSTER {table} USING i; DROP INDEX i;\n"
+        return f"CREATE TABLE {table} (id int NOT NULL, {columns});\n{key}\n{rows}"
+
+    def insert(self, table: str) -> str:
+        self.last_id += 1
+        values = ", ".join(column.value(self.random) for column in self.tables[table])
+        return f"INSERT INTO {table} VALUES ({self.last_id}, {values});\n"
+
+    def change(self, table: str) -> str:
+        r = self.random
+        statements = [self.insert(table) for _ in range(3)]
+        for action in r.sample(["update", "update", "delete", "move"], 4):
+            row = f"WHERE id = (SELECT id FROM {table} ORDER BY id OFFSET {r.randrange(4)} LIMIT 1);\n"
+            self.last_id += 1
+            edits = ", ".join(f"{column.name} = {column.value(r)}" for column in r.sample(self.tables[table], 3))
+            statements.append(
+                {
+                    "update": f"UPDATE {table} SET {edits} {row}",
+                    "delete": f"DELETE FROM {table} {row}",
+                    "move": f"UPDATE {table} SET id = {self.last_id} {row}",
+                }[action]
+            )
+        # Kafka's transforms for keys, and Debezium's outbox router, fail on a truncation.
+        if self.chain == "none" or self.chain.startswith("unwrap"):
+            statements.append(f"TRUNCATE {table};\n")
+        return "".join(["BEGIN;\n", *statements[:4], "COMMIT;\n", *statements[4:]])
