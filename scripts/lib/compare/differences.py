@@ -31,7 +31,7 @@ def take_apart(record: Record, scenario: Scenario, schemas: list[str], in_snapsh
     unsteady = f"{CLOCKS}|{POSITIONS}" if in_snapshot else rf"(?<!source[._]){CLOCKS}|sequence"
     return {
         place: re.sub(r"\d+", "#", text)
-        if " schema" not in place and re.search(f"[._]({unsteady})$", place) and not re.search(r"c\d+x", place)
+        if " schema" not in place and re.search(f"[._ ]({unsteady})$", place) and not re.search(r"c\d+x", place)
         else text
         for place, text in found.items()
     }
@@ -43,6 +43,19 @@ def as_singles(text: str) -> str:
 
 def without_source_sizes(text: str) -> str:
     return re.sub(r'"__debezium.source.column.(length|scale)": "\d+", ', "", text)
+
+
+def is_named(scenario: Scenario, option: str, name: str) -> bool:
+    """Whether an option that starts so has a pattern for the column or type."""
+    patterns = (pattern for key, pattern in scenario.config.items() if key.startswith(option))
+    return any(re.fullmatch(pattern, f".{name}", re.IGNORECASE) for pattern in patterns)
+
+
+def is_hash_ignored(scenario: Scenario, column: Column) -> bool:
+    return is_named(scenario, "column.mask.hash", column.name) and (
+        is_named(scenario, "column.propagate", column.name)
+        or is_named(scenario, "datatype.propagate", column.type.sql.partition("(")[0])
+    )
 
 
 def explain_schema(scenario: Scenario, found: Difference, in_snapshot: bool) -> str | None:
@@ -70,8 +83,7 @@ def explain_value(scenario: Scenario, found: Difference, is_filler: bool) -> str
         return None
     if scenario.nulls_stay and not keeps_nulls and column.default and ours == "null":
         return "null-stays-null"
-    masks = [pattern for key, pattern in scenario.config.items() if key.startswith("column.mask")]
-    is_masked = any(re.fullmatch(pattern, f".{column.name}") for pattern in masks)
+    is_masked = is_named(scenario, "column.mask", column.name)
     if is_masked and (ours == "null" or is_filler or column.type.sql in ["citext", "uuid"]):
         return "masks"
     if theirs == "null" and column.type.sql.removesuffix("[]") in LOST_IN_ARRAYS and column.type.sql.endswith("[]"):
@@ -109,7 +121,9 @@ def compare(scenario: Scenario, debezium: Output, pgwake: Output, schemas: list[
                 found = Difference(f"{topic}[{index}] {place}", *texts, None, column)
                 if of_keys and (place.startswith("key") or place.endswith("key")):
                     yield replace(found, listed=of_keys)
-                elif " schema" in place:
+                elif column and is_hash_ignored(scenario, column):
+                    yield replace(found, listed="hash-first")
+                elif " schema" in place and not place.startswith("header"):
                     yield replace(found, listed=explain_schema(scenario, found, pair[0].in_snapshot))
                 else:
                     is_filler = ".before." in place or theirs.get("value.__deleted") == '"true"'

@@ -73,20 +73,26 @@ pub fn vector<F: Format>(format: &F, out: &mut Vec<u8>, text: &[u8], item: &Code
 pub fn sparse_vector<F: Format>(format: &F, out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
     let short = |text| number::integer(text).filter(|&number| i16::try_from(number).is_ok());
     let slash = memchr::memrchr(b'/', text)?;
-    let items = items(text[..slash].strip_prefix(b"{")?.strip_suffix(b"}")?);
-    let length = items.clone().count();
+    let items = items(text[..slash].strip_prefix(b"{")?.strip_suffix(b"}")?).map(|item| {
+        let colon = memchr::memchr(b':', item)?;
+        Some((short(&item[..colon])?, number::float(&item[colon + 1..])?))
+    });
+    let mut items: Vec<(i64, f64)> = items.collect::<Option<_>>()?;
+    let length = items.len();
+    // The order of a Java `HashMap` that was made for this many.
+    let buckets = (length * 4).div_ceil(3).next_power_of_two();
+    items.sort_by_key(|&(position, _)| position as usize & (buckets - 1));
     format.open(out, Group::Record, 2);
     format.member(out, Group::Record, 0, b"dimensions");
     format.long(out, short(&text[slash + 1..])?);
     format.member(out, Group::Record, 1, b"vector");
     format.open(out, Group::Array, length);
-    for (index, item) in items.enumerate() {
-        let colon = memchr::memchr(b':', item)?;
+    for (index, (position, value)) in items.into_iter().enumerate() {
         format.member(out, Group::Array, index, b"");
         format.open(out, Group::Pair, 2);
-        format.long(out, short(&item[..colon])?);
+        format.long(out, position);
         format.member(out, Group::Pair, 1, b"");
-        format.double(out, number::float(&item[colon + 1..])?);
+        format.double(out, value);
         format.close(out, Group::Pair, 2);
     }
     format.close(out, Group::Array, length);
