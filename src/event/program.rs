@@ -62,6 +62,9 @@ impl Program {
         {
             node.expr = Expr::Literal(default.clone());
         }
+        if matches!(converter, Converter::String) {
+            node.expr.forget_defaults(&mut node.schema);
+        }
         let is_json = matches!(converter, Converter::Json { .. });
         if node.is_null() && !is_json {
             return Ok(None);

@@ -156,6 +156,18 @@ impl Node {
 }
 
 impl Expr {
+    /// Leaves null what only a converter would fill with its default.
+    pub fn forget_defaults(&mut self, schema: &mut Schema) {
+        match (&mut *self, &mut schema.ty) {
+            (Self::Record(exprs), Type::Struct(fields)) => {
+                exprs.iter_mut().zip(fields).for_each(|(expr, (_, schema))| expr.forget_defaults(schema));
+            }
+            (Self::Column { null_is_default: false, .. }, _) if schema.optional => schema.default = None,
+            (Self::Meta(Meta::Snapshot), _) => *self = Self::Meta(Meta::SnapshotIfAny),
+            _ => {}
+        }
+    }
+
     /// Makes a NULL take its schema's default in this column, or in this record's own columns.
     pub fn default_own_nulls(&mut self) {
         let exprs = if let Self::Record(fields) = self { fields } else { std::slice::from_mut(self) };

@@ -70,7 +70,7 @@ def explain_schema(scenario: Scenario, found: Difference, in_snapshot: bool) -> 
 
 def explain_value(scenario: Scenario, found: Difference, is_filler: bool) -> str | None:
     theirs, ours, column = found.debezium, found.pgwake, found.column
-    keeps_nulls = scenario.nulls_stay and scenario.converter != "avro"
+    keeps_nulls = scenario.nulls_stay and scenario.converter in ["json", "schemaless"]
     if as_singles(theirs) == as_singles(ours):
         return "java-floats"
     if (
@@ -84,7 +84,9 @@ def explain_value(scenario: Scenario, found: Difference, is_filler: bool) -> str
     if scenario.nulls_stay and not keeps_nulls and column.default and ours == "null":
         return "null-stays-null"
     is_masked = is_named(scenario, "column.mask", column.name)
-    if is_masked and (ours == "null" or is_filler or column.type.sql in ["citext", "uuid"]):
+    if is_masked and (
+        ours == "null" or is_filler or column.default and theirs == '"****"' or column.type.sql in ["citext", "uuid"]
+    ):
         return "masks"
     if theirs == "null" and column.type.sql.removesuffix("[]") in LOST_IN_ARRAYS and column.type.sql.endswith("[]"):
         return "lost-arrays"

@@ -19,6 +19,15 @@ fn the_string_converter_prints_structs_as_java_does() {
 }
 
 #[test]
+fn the_string_converter_fills_in_no_defaults() {
+    let case = transformed(ITEMS, &[]).with(&[("value.converter", STRING)]);
+    let pgwake = play(&case, "DELETE FROM items");
+    let lines = lines(&published(&pgwake, &case.topic("items"), 2));
+    assert!(lines[0].contains(",snapshot=last,"), "{lines:?}");
+    assert!(lines[1].contains(" Struct{before=Struct{id=1},source=") && !lines[1].contains("snapshot"), "{lines:?}");
+}
+
+#[test]
 fn json_decimals_are_base64_or_numbers() {
     let setup = "CREATE TABLE items (price numeric(5,2) PRIMARY KEY); INSERT INTO items VALUES (1.5)";
     let case = transformed(setup, &[(UNWRAP, &[])]).with(&[("value.converter.decimal.format", "NUMERIC")]);
