@@ -112,7 +112,7 @@ def compare(scenario: Scenario, debezium: Output, pgwake: Output, schemas: list[
             theirs, ours = (take_apart(record, scenario, schemas, pair[0].in_snapshot) for record in pair)
             places = [place for place in theirs | ours if theirs.get(place) != ours.get(place)]
             adds_headers = any("add.headers" in step for step in scenario.steps)
-            is_moved_tombstone = adds_headers and pair[0].value is None and "header __debezium.newkey" in theirs
+            is_tombstone = adds_headers and pair[0].value is None
             for place in places:
                 side, _, rest = place.partition(" ")
                 if rest == "text" and any(other != place and other.startswith(side) for other in places):
@@ -125,7 +125,7 @@ def compare(scenario: Scenario, debezium: Output, pgwake: Output, schemas: list[
                 found = Difference(f"{topic}[{index}] {place}", *texts, None, column)
                 if of_keys and (place.startswith("key") or place.endswith("key")):
                     yield replace(found, listed=of_keys)
-                elif is_moved_tombstone and (place == "headers" or side == "header" and place not in ours):
+                elif is_tombstone and (place == "headers" or side == "header" and place not in ours):
                     yield replace(found, listed="shared-headers")
                 elif column and is_hash_ignored(scenario, column):
                     yield replace(found, listed="hash-first")
