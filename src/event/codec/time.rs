@@ -199,8 +199,11 @@ pub fn interval<F: Format>(format: &F, out: &mut Vec<u8>, text: &[u8], mode: Int
     let mut words = str::from_utf8(text).ok()?.split(' ');
     while let Some(word) = words.next() {
         if word.contains(':') {
-            let magnitude = calendar::parse_time(word.trim_start_matches(['+', '-']).as_bytes())?;
-            micros = if word.starts_with('-') { -magnitude } else { magnitude };
+            // The hours stand apart, because the most negative interval has no positive twin.
+            let (hours, rest) = word.split_once(':')?;
+            let rest = calendar::parse_time(format!("0:{rest}").as_bytes())?;
+            let whole = hours.parse::<i64>().ok()?.checked_mul(3600 * SECOND)?;
+            micros = whole.checked_add(if word.starts_with('-') { -rest } else { rest })?;
             continue;
         }
         *match words.next()?.trim_end_matches('s') {
