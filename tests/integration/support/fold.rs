@@ -15,6 +15,19 @@ pub enum Fold {
     Multiset,
 }
 
+/// Every record with the key of one that does not fold.
+fn history(records: &[Record], culprit: &Record) -> String {
+    let line = |record: &Record| {
+        let (event, run) = (record.value(), record.header("__debezium.context.runId"));
+        let (source, schema) = (&event["source"], record.key.as_deref().map(super::topics::schema_id));
+        format!(
+            "partition {} schema {schema:?}: {} {} xid {} at {} by {run:?}\n",
+            record.partition, event["op"], event["after"], source["txId"], source["lsn"]
+        )
+    };
+    records.iter().filter(|record| record.key() == culprit.key()).map(line).collect()
+}
+
 /// The live rows, cut down to `columns`, sorted.
 #[track_caller]
 pub fn fold(records: &[Record], how: Fold, columns: &[String]) -> Vec<String> {
@@ -32,11 +45,19 @@ pub fn fold(records: &[Record], how: Fold, columns: &[String]) -> Vec<String> {
         };
         if matches!(op, "u" | "d") {
             let removed = live.get_mut(&slot(&event["before"])).and_then(Vec::pop);
-            assert!(removed.is_some() || how == Fold::Upserts, "{op} of a row that is not there: {event}");
+            assert!(
+                removed.is_some() || how == Fold::Upserts,
+                "{op} of a row that is not there: {event}\n{}",
+                history(records, record)
+            );
         }
         if op != "d" {
             let rows = live.entry(slot(&event["after"])).or_default();
-            assert!(rows.is_empty() || how != Fold::ByKey, "{op} of a key that is already there: {event}");
+            assert!(
+                rows.is_empty() || how != Fold::ByKey,
+                "{op} of a key that is already there: {event}\n{}",
+                history(records, record)
+            );
             rows.truncate(if how == Fold::Multiset { usize::MAX } else { 0 });
             rows.push(project(&event["after"]));
         }
