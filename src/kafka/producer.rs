@@ -42,12 +42,19 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let (Err((error, record)), Ok(mut first)) = (result, self.failure.lock()) {
-            let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
-            // Other records are purged because of the one that matters.
-            if first.as_ref().is_none_or(|(_, code)| matches!(code, Code::PurgeQueue | Code::PurgeInflight)) {
-                *first = Some((record.topic().into(), code));
-            }
+        let (record, code) = match result {
+            Ok(record) if record.offset() >= 0 => return,
+            // A broker that knows nothing of a producer yet takes any sequence number. If it turned the
+            // first batch away and took the second, librdkafka reports the first as written too, with no
+            // offset, and its records are gone.
+            Ok(record) => (record, Code::OutOfOrderSequenceNumber),
+            Err((error, record)) => (record, error.rdkafka_error_code().unwrap_or(Code::Unknown)),
+        };
+        // Other records are purged because of the one that matters.
+        if let Ok(mut first) = self.failure.lock()
+            && first.as_ref().is_none_or(|(_, code)| matches!(code, Code::PurgeQueue | Code::PurgeInflight))
+        {
+            *first = Some((record.topic().into(), code));
         }
     }
 }
@@ -72,7 +79,6 @@ impl KafkaWriter {
             ("partitioner", "murmur2"),
             ("sticky.partitioning.linger.ms", "0"),
             ("enable.idempotence", "true"),
-            ("delivery.report.only.error", "true"),
             ("queue.buffering.max.messages", "40000"),
             ("retry.backoff.ms", "10"),
             ("message.timeout.ms", &timeout),

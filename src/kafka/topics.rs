@@ -93,15 +93,22 @@ impl Topics {
                 Err((topic, code)) => return Err(self.cluster.failure(format!("creating the topic {topic}"), code)),
             };
             let started = Instant::now();
-            while self.partitions(&topic)?.is_none() {
+            while !self.is_served(&topic)? {
                 self.cluster.check_cancelled()?;
                 if started.elapsed() > TIMEOUT * 3 {
-                    return Err(transient!("the topic {topic} was created, but the brokers do not list it"));
+                    return Err(transient!("the topic {topic} was created, but the brokers do not serve it"));
                 }
                 std::thread::sleep(Duration::from_millis(10));
             }
         }
         Ok(())
+    }
+
+    /// A new partition is listed before its leader takes records, and a first batch that is turned
+    /// away may cost a whole transaction.
+    fn is_served(&self, topic: &str) -> Result<bool> {
+        let answers = |partition| self.admin.inner().fetch_watermarks(topic, partition, TIMEOUT).is_ok();
+        Ok(self.partitions(topic)?.is_some_and(|count| (0..count as i32).all(answers)))
     }
 
     /// Creates the offsets topic if need be, and gives its number of partitions.

@@ -207,6 +207,20 @@ fn without_transactions_nothing_is_lost() {
 }
 
 #[test]
+fn the_first_records_of_new_topics_are_not_lost() {
+    let table = |i| format!("CREATE TABLE t{i} (id int PRIMARY KEY); INSERT INTO t{i} SELECT generate_series(1, 60);");
+    let case = Case::new(&(0..15).map(table).collect::<String>()).with(&[
+        ("exactly.once.source.support", "disabled"),
+        ("topic.creation.default.partitions", "6"),
+        // Tiny batches put several in flight before the first is answered.
+        ("producer.override.batch.size", "1"),
+        ("producer.override.linger.ms", "0"),
+    ]);
+    let _pgwake = case.start_synced();
+    (0..15).for_each(|i| case.assert_folds(&format!("t{i}"), Fold::Upserts));
+}
+
+#[test]
 fn no_data_only_streams_and_initial_only_only_reads() {
     let case = Case::new(&items(3)).with(&[("snapshot.mode", "no_data")]);
     let pgwake = case.start_synced();
