@@ -4,7 +4,7 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 CACHE=${PGWAKE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pgwake}
 KAFKA_VERSION=4.3.0
-export ROOT
+export ROOT KAFKA_VERSION
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
