@@ -64,7 +64,10 @@ pub async fn check(
 
     let (mut keyed, mut routes, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
     for oids in change.tables.chunks(PAGE) {
-        for table in catalog.tables(oids).await? {
+        for mut table in catalog.tables(oids).await? {
+            if change.adds_generated {
+                table.generated.clear();
+            }
             unreadable.extend(read_obstacle(&table, server).map(|remedy| (table.oid, remedy)));
             let checked = encoder.plan(table).and_then(|plan| Ok((encoder.preview(&plan)?, plan)));
             match checked {

@@ -69,6 +69,8 @@ async fn hazards(connection: &Connection, oids: &[Oid]) -> Result<Vec<Hazard>> {
 pub struct Change {
     sql: Option<String>,
     pub creates: bool,
+    /// The new publication will stream stored generated columns.
+    pub adds_generated: bool,
     /// Wanted tables that are left out, each with its remedy.
     pub refused: Vec<String>,
     pub notice: Option<String>,
@@ -158,6 +160,7 @@ impl Change {
             }
         }
 
+        change.adds_generated = generated && change.creates;
         let list: Vec<_> = missing.iter().map(|table| format!("ONLY {}", table.name.sql())).collect();
         let (quoted, list) = (quote(name), list.join(", "));
         let options = format!(
