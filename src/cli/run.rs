@@ -41,7 +41,7 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
         let span = if several { tracing::info_span!("connector", name = config.name) } else { tracing::Span::none() };
         span.in_scope(|| config.warnings.iter().for_each(|warning| tracing::warn!("{warning}")));
         let (stop, name) = (stop.clone(), config.name.clone());
-        let life = async move { worker::supervise(&properties, Arc::new(config), output, stop).await };
+        let life = async move { worker::supervise(&properties, Arc::new(config), output, Arc::default(), stop).await };
         running.spawn(async move {
             life.instrument(span).await.map_err(|error| if several { error.context(name) } else { error })
         });

@@ -28,6 +28,7 @@ use tokio::sync::watch;
 
 use crate::config::Config;
 use crate::error::{Result, fatal};
+use crate::vitals::Vitals;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
@@ -42,22 +43,25 @@ pub async fn run(
     config: Arc<Config>,
     output: Output,
     is_retry: bool,
+    vitals: Arc<Vitals>,
     mut stop: watch::Receiver<bool>,
     started: impl FnOnce(),
 ) -> Result<()> {
     let cluster = crate::kafka::Cluster::new(&config);
     let session = tokio::select! {
-        session = startup::start(config, output, is_retry, &cluster) => session,
+        session = startup::start(config, output, is_retry, &cluster, &vitals) => session,
         () = stopped(&mut stop) => Ok(None),
     };
     let result = match session {
         Ok(Some(session)) => {
+            vitals.lock().failure = None;
             started();
             session.run(stop).await
         }
         other => other.map(drop),
     };
     cluster.cancel();
+    vitals.lock().failure = result.as_ref().err().map(ToString::to_string);
     result
 }
 

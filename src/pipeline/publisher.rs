@@ -1,5 +1,7 @@
 //! Encodes events into the current batch, registering schemas as they first occur.
 
+use std::sync::Arc;
+
 use tokio::time::Instant;
 
 use super::sink::Sink;
@@ -8,12 +10,14 @@ use crate::event::{Encoder, Event, Halt, Kind, Plan};
 use crate::model::batch::Batch;
 use crate::model::checkpoint::Checkpoint;
 use crate::registry::Registry;
+use crate::vitals::Vitals;
 
 const BATCH_BYTES: usize = 256 << 10;
 
 pub struct Publisher {
     pub encoder: Encoder,
     pub sink: Sink,
+    pub vitals: Arc<Vitals>,
     /// For keys and for values.
     registries: [Option<Registry>; 2],
     batch: Batch,
@@ -23,10 +27,11 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(encoder: Encoder, registries: [Option<Registry>; 2], sink: Sink) -> Self {
+    pub fn new(encoder: Encoder, registries: [Option<Registry>; 2], sink: Sink, vitals: Arc<Vitals>) -> Self {
         Self {
             encoder,
             sink,
+            vitals,
             registries,
             batch: Batch::default(),
             unhurried: false,
@@ -76,6 +81,12 @@ impl Publisher {
     pub async fn send(&mut self, checkpoint: Option<Checkpoint>, urgent: bool) -> Result<()> {
         self.unhurried = !urgent && self.has_news();
         self.records += self.batch.len() as u64;
+        for route in self.batch.routes() {
+            let topics = &mut self.vitals.lock().topics;
+            if !topics.contains(&route.topic) {
+                topics.insert(route.topic.clone());
+            }
+        }
         self.sink.send(self.batch.take(BATCH_BYTES), checkpoint, urgent).await?;
         self.sent_at = Instant::now();
         Ok(())

@@ -30,12 +30,19 @@ use crate::postgres::server::Server;
 use crate::postgres::slot::Slot;
 use crate::postgres::{Connection, Connector};
 use crate::registry::Registry;
+use crate::vitals::Vitals;
 
 /// Starts the names of the slot and the publication that last only as long as a `--stdout` run.
 const TEMPORARY: &str = "pgwake_stdout_";
 
 /// `None` if a snapshot-only connector has nothing left to do.
-pub async fn start(config: Arc<Config>, output: Output, is_retry: bool, cluster: &Cluster) -> Result<Option<Session>> {
+pub async fn start(
+    config: Arc<Config>,
+    output: Output,
+    is_retry: bool,
+    cluster: &Cluster,
+    vitals: &Arc<Vitals>,
+) -> Result<Option<Session>> {
     let (connector, control) = Connector::choose(&config.database, "pgwake").await?;
     let server = Server::read(&control).await?;
     server.check()?;
@@ -87,7 +94,7 @@ pub async fn start(config: Arc<Config>, output: Output, is_retry: bool, cluster:
     // A reader holds its lock until the session takes its rows. If DDL queued behind that lock and the
     // session behind the DDL, the application would wait for ever, in a cycle that the server cannot see.
     source.control.run("SET lock_timeout = 2000").await?;
-    let publisher = Publisher::new(encoder, registries, Sink::spawn(destination, config.queue_bytes)?);
+    let publisher = Publisher::new(encoder, registries, Sink::spawn(destination, config.queue_bytes)?, vitals.clone());
     let mut session = Session::new(config, source, replication, Ledger::new(checkpoint), publisher, cluster.clone());
     session.survey(occasion).await?;
     if let Some(export) = export {

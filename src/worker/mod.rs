@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use crate::config::{Config, Properties, Purpose};
 use crate::error::{Kind, Result};
 use crate::pipeline::{self, Output};
+use crate::vitals::Vitals;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// A session that lasted this long was a recovery, and the next failure is a new one.
@@ -22,13 +23,16 @@ pub async fn supervise(
     properties: &Properties,
     mut config: Arc<Config>,
     output: Output,
+    vitals: Arc<Vitals>,
     mut stop: watch::Receiver<bool>,
 ) -> Result<()> {
     let (mut has_run, mut failures) = (false, 0_u64);
     loop {
         let mut started = None;
-        let Err(error) =
-            pipeline::run(config.clone(), output, has_run, stop.clone(), || started = Some(Instant::now())).await
+        let Err(error) = pipeline::run(config.clone(), output, has_run, vitals.clone(), stop.clone(), || {
+            started = Some(Instant::now())
+        })
+        .await
         else {
             return Ok(());
         };
