@@ -17,18 +17,26 @@ pub enum Kind {
 pub struct Error {
     pub kind: Kind,
     pub message: String,
+    /// Credentials were refused or could not be read. That is final at the start, but in a connector that
+    /// has run it may be a rotation that is half done.
+    pub is_of_credentials: bool,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), is_of_credentials: false }
+    }
+
+    #[must_use]
+    pub fn of_credentials(self) -> Self {
+        Self { is_of_credentials: true, ..self }
     }
 
     #[must_use]
     pub fn context(self, context: impl std::fmt::Display) -> Self {
-        Self::new(self.kind, format!("{context}: {}", self.message))
+        Self { message: format!("{context}: {}", self.message), ..self }
     }
 
     /// One error for all the problems found, so that they can be fixed in one go.

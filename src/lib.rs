@@ -18,6 +18,7 @@ mod postgres;
 mod progress;
 mod registry;
 mod snapshot;
+mod stores;
 mod vitals;
 mod wire;
 mod worker;

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Purpose;
 use super::pattern::{self, Filter, Pattern};
 use super::reader::{Decl, Reader, Scope, choice, decl, one_of};
+use super::security::Clients;
+use super::{Purpose, tuning};
 
 choice!(ExactlyOnce { Enabled = "enabled", Disabled = "disabled" | "preparing" });
 
@@ -64,7 +65,9 @@ impl TopicCreation {
 
 #[derive(Clone)]
 pub struct Broker {
-    pub servers: String,
+    pub clients: Clients,
+    /// The clients for the signal topic, which may be on other brokers.
+    pub signals: Clients,
     pub group: String,
     pub exactly_once: bool,
     pub offsets_topic: String,
@@ -72,7 +75,7 @@ pub struct Broker {
     pub topics: TopicCreation,
     pub max_record: usize,
     pub transaction_timeout: Duration,
-    /// librdkafka settings for every client. They hold secrets.
+    /// librdkafka settings for every client.
     pub connection: BTreeMap<String, String>,
     /// librdkafka settings for the producer.
     pub producer: BTreeMap<String, String>,
@@ -81,8 +84,8 @@ pub struct Broker {
 impl Broker {
     pub(super) fn read(reader: &Reader, purpose: Purpose) -> Self {
         let scope = reader.scope("", BROKER);
-        let servers = client_setting(reader, "bootstrap.servers").map(|(_, servers)| servers).unwrap_or_default();
-        if servers.is_empty() && purpose == Purpose::Publish {
+        let (clients, signals) = Clients::read(reader, purpose);
+        if clients.servers.is_empty() && purpose == Purpose::Publish {
             scope.refuse(
                 "bootstrap.servers",
                 "a value is required, here or in the file given by --worker; --stdout needs no Kafka",
@@ -110,9 +113,14 @@ impl Broker {
             numbers.into_iter().map(|(key, value)| (key.into(), value.to_string())).collect();
         producer.insert("compression.type".into(), compression);
         producer.extend(of("client.id").text("client.id").map(|id| ("client.id".into(), id)));
+        // librdkafka wants a record to live longer than it lingers.
+        let linger = producer.get("linger.ms").and_then(|linger| linger.parse().ok()).unwrap_or(0);
+        let (tuned, connection) = tuning::read(reader, linger + 1..=transaction_timeout);
+        producer.extend(tuned);
         let offsets_topic = scope.required("offset.storage.topic");
         Self {
-            servers: servers.split(',').map(str::trim).collect::<Vec<_>>().join(","),
+            clients,
+            signals,
             group: scope.required("group.id"),
             exactly_once: scope.choice::<ExactlyOnce>("exactly.once.source.support") == ExactlyOnce::Enabled,
             offsets_topic: scope.text("offsets.storage.topic").unwrap_or(offsets_topic),
@@ -127,18 +135,10 @@ impl Broker {
             topics: topic_creation(&scope),
             max_record: max_record as usize,
             transaction_timeout: Duration::from_millis(transaction_timeout as u64),
-            connection: BTreeMap::new(),
+            connection,
             producer,
         }
     }
-}
-
-/// A Java client setting with the key that gave it: the connector's override, the worker's
-/// producer setting, or the worker's own.
-fn client_setting(reader: &Reader, name: &str) -> Option<(String, String)> {
-    let keys = ["producer.override.", "producer.", ""].map(|prefix| format!("{prefix}{name}"));
-    let given = keys.map(|key| reader.raw(&key).map(|value| (key, value.trim().to_string())));
-    given.into_iter().flatten().next()
 }
 
 /// A number of partitions or replicas.

@@ -21,7 +21,6 @@ pub(super) const REFUSED: &[(&str, &[&str])] = &[
     (".partitioner.class", &[]),
     (".partitioner.ignore.keys", &["false"]),
     (".interceptor.classes", &[]),
-    ("security.protocol", &["PLAINTEXT"]),
     (".security.protocol", &["PLAINTEXT"]),
     (".use.latest.version", &["false"]),
     (".use.schema.id", &["-1"]),

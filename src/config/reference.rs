@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::reader::Decl;
-use super::{clients, converter, events, leftovers, source, transforms};
+use super::{clients, converter, events, leftovers, security, source, tls, transforms, tuning};
 
 pub(super) struct Section {
     title: &'static str,
@@ -24,6 +24,9 @@ pub(super) const SECTIONS: &[Section] = &[
     section("Events", "", events::EVENTS),
     section("Kafka", "", clients::BROKER),
     section("Producer", "`producer.override.` or `producer.`", clients::PRODUCER),
+    section("Producer and connections", "`producer.override.` or `producer.`", tuning::TUNING),
+    section("Kafka security", "nothing, or [a client's prefix](security.md#kafka)", security::SECURITY),
+    section("TLS", "the same prefixes for Kafka, and [others](security.md#schema-registry) for the registry", tls::TLS),
     section("Converters", "", converter::CONVERTERS),
     section("Avro converter", "`key.converter.` or `value.converter.`", converter::AVRO_OPTIONS),
     section("JSON converter", "`key.converter.`, `value.converter.` or `header.converter.`", converter::JSON_OPTIONS),

@@ -287,7 +287,6 @@ pub struct Signals {
     pub from_table: bool,
     pub from_kafka: bool,
     pub topic: Option<String>,
-    pub bootstrap_servers: Option<String>,
 }
 
 impl Signals {
@@ -302,11 +301,6 @@ impl Signals {
         if !from_kafka && scope.text("signal.kafka.topic").is_some() {
             scope.warn("signal.kafka.topic", "has no effect until signal.enabled.channels lists kafka");
         }
-        Self {
-            from_table: enabled("source"),
-            from_kafka,
-            topic: scope.text("signal.kafka.topic"),
-            bootstrap_servers: scope.text("signal.kafka.bootstrap.servers"),
-        }
+        Self { from_table: enabled("source"), from_kafka, topic: scope.text("signal.kafka.topic") }
     }
 }

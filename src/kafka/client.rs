@@ -2,18 +2,44 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rdkafka::admin::AdminClient;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
 
-use crate::config::{Broker, Config};
-use crate::error::{Error, Kind, Result, misconfigured, transient};
+use super::security::{self, Refusal};
+use crate::config::{Broker, Clients, Config, Security};
+use crate::error::{Error, Kind, Result, fatal, misconfigured, transient};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const FENCED: &str = "another instance with the same name and group.id has taken over; run only one";
+
+/// A kind of client. As in Kafka Connect, each may log in as a principal of its own.
+pub(super) trait Role {
+    fn security(clients: &Clients) -> &Security;
+}
+
+impl<C: ProducerContext + 'static> Role for ThreadedProducer<C> {
+    fn security(clients: &Clients) -> &Security {
+        &clients.producer
+    }
+}
+
+impl<C: ClientContext> Role for AdminClient<C> {
+    fn security(clients: &Clients) -> &Security {
+        &clients.admin
+    }
+}
+
+impl<C: ConsumerContext> Role for BaseConsumer<C> {
+    fn security(clients: &Clients) -> &Security {
+        &clients.consumer
+    }
+}
 
 /// Clones share the last complaint of any client, and the order to give up.
 #[derive(Clone)]
@@ -21,19 +47,28 @@ pub struct Cluster {
     pub broker: Arc<Broker>,
     client_id: String,
     complaint: Arc<Mutex<String>>,
+    /// A complaint that no client will get past with the credentials it has.
+    refusal: Arc<Mutex<Option<(Refusal, String)>>>,
     cancelled: Arc<AtomicBool>,
 }
 
 impl ClientContext for Cluster {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka: {level:?} {facility} {message}");
+        // A connection that the broker closes is only logged.
+        if let ("FAIL", Ok(mut complaint)) = (facility, self.complaint.lock()) {
+            security::cause(message.rsplit("]: ").next().unwrap_or(message)).clone_into(&mut complaint);
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::debug!("librdkafka: {error}: {reason}");
         let is_summary = matches!(error.rdkafka_error_code(), Some(Code::AllBrokersDown | Code::PartitionEOF));
         if let (false, Ok(mut complaint)) = (is_summary, self.complaint.lock()) {
-            reason.clone_into(&mut complaint);
+            security::cause(reason).clone_into(&mut complaint);
+        }
+        if let (Some(kind), Ok(mut refusal)) = (Refusal::of(reason), self.refusal.lock()) {
+            *refusal = Some((kind, security::cause(reason).into()));
         }
     }
 }
@@ -47,8 +82,16 @@ impl Cluster {
             broker: Arc::new(config.broker.clone()),
             client_id,
             complaint: Arc::default(),
+            refusal: Arc::default(),
             cancelled: Arc::default(),
         }
+    }
+
+    /// The same, with the brokers and the credentials of the signal topic.
+    pub fn for_signals(&self) -> Self {
+        let mut this = self.clone();
+        Arc::make_mut(&mut this.broker).clients = self.broker.signals.clone();
+        this
     }
 
     /// Makes calls that wait in steps return.
@@ -56,18 +99,66 @@ impl Cluster {
         self.cancelled.store(true, Ordering::Relaxed);
     }
 
+    /// Also fails when a broker has turned a client away, since only a new one has new credentials.
     pub fn check_cancelled(&self) -> Result<()> {
-        if self.cancelled.load(Ordering::Relaxed) { Err(transient!("the work was cancelled")) } else { Ok(()) }
+        if self.cancelled.load(Ordering::Relaxed) {
+            return Err(transient!("the work was cancelled"));
+        }
+        self.take_refusal().map_or(Ok(()), |(_, cause)| Err(transient!("Kafka no longer accepts a client: {cause}")))
     }
 
-    pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    fn take_refusal(&self) -> Option<(Refusal, String)> {
+        self.refusal.lock().ok()?.take()
+    }
+
+    /// Fails unless a broker answers each kind of client.
+    pub(super) fn reach(&self) -> Result<()> {
+        let Clients { producer, admin, consumer, .. } = &self.broker.clients;
+        let all = [producer, admin, consumer];
+        (0..all.len()).filter(|&at| !all[..at].contains(&all[at])).try_for_each(|at| self.probe(all[at]))
+    }
+
+    fn probe(&self, security: &Security) -> Result<()> {
+        // Only a client that is polled hears why it fails.
+        let own = Self { complaint: Arc::default(), refusal: Arc::default(), ..self.clone() };
+        let client: BaseConsumer<Self> = self.create_with(security, own.clone(), &[])?;
+        let servers = &self.broker.clients.servers;
+        let (started, mut patience, mut refusal) = (Instant::now(), Duration::from_millis(250), None);
+        while client.fetch_metadata(Some(&self.broker.offsets_topic), patience).is_err() {
+            self.check_cancelled()?;
+            while client.poll(Duration::from_millis(10)).is_some() && started.elapsed() < TIMEOUT {}
+            refusal = own.take_refusal().or(refusal);
+            // Of several brokers, another may yet answer.
+            let is_settled = !servers.contains(',') || started.elapsed() > TIMEOUT / 8;
+            match &refusal {
+                Some((kind, cause)) if is_settled => {
+                    let remedy = kind.remedy(security);
+                    return Err(fatal!("cannot connect to Kafka at {servers}: {cause}; {remedy}").of_credentials());
+                }
+                _ if started.elapsed() > TIMEOUT * 3 / 4 => return Err(own.unreachable(security)),
+                _ => patience = (patience * 2).min(TIMEOUT / 5),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C> + Role>(
         &self,
+        context: C,
+        settings: &[(&str, &str)],
+    ) -> Result<T> {
+        self.create_with(T::security(&self.broker.clients), context, settings)
+    }
+
+    fn create_with<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        security: &Security,
         context: C,
         settings: &[(&str, &str)],
     ) -> Result<T> {
         let mut config = ClientConfig::new();
         config
-            .set("bootstrap.servers", &self.broker.servers)
+            .set("bootstrap.servers", &self.broker.clients.servers)
             .set("client.id", &self.client_id)
             .set("socket.keepalive.enable", "true")
             .set("socket.nagle.disable", "true")
@@ -77,7 +168,8 @@ impl Cluster {
         for (key, value) in connection.chain(settings.iter().copied()) {
             config.set(key, value);
         }
-        config.create_with_context(context).map_err(|error| match error {
+        let _trusted = security::configure(&mut config, security)?;
+        config.set_log_level(RDKafkaLogLevel::Info).create_with_context(context).map_err(|error| match error {
             // The error's own text holds the value, which may be a secret.
             KafkaError::ClientConfig(_, _, key, _) => {
                 misconfigured!("the Kafka client does not accept the value for {key}")
@@ -86,12 +178,13 @@ impl Cluster {
         })
     }
 
-    pub(super) fn unreachable(&self) -> Error {
+    fn unreachable(&self, security: &Security) -> Error {
         let complaint = self.complaint.lock().map(|text| text.clone()).unwrap_or_default();
         let cause = if complaint.is_empty() { "no broker answered" } else { &complaint };
         transient!(
-            "cannot reach Kafka at {}: {cause}; check bootstrap.servers and the security settings, and that the brokers are running",
-            self.broker.servers
+            "cannot reach Kafka at {}: {cause}; check bootstrap.servers and {}, and that the brokers are running",
+            self.broker.clients.servers,
+            security.protocol_key
         )
     }
 
@@ -126,7 +219,9 @@ impl Cluster {
             | Code::PolicyViolation => {
                 "check the topic's name and the topic.creation settings, or create the topic yourself"
             }
-            Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve => return self.unreachable(),
+            Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve => {
+                return self.unreachable(&self.broker.clients.producer);
+            }
             _ => return transient!("Kafka failed while {doing}: {code}"),
         };
         Error::new(Kind::Fatal, format!("Kafka refused while {doing}: {code}; {remedy}"))

@@ -4,6 +4,7 @@ mod client;
 pub mod consumer;
 pub mod offsets;
 pub mod producer;
+mod security;
 pub mod topics;
 
 pub use client::Cluster;

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Cluster;
@@ -22,24 +21,11 @@ pub struct Topics {
 }
 
 impl Topics {
-    /// Fails if no broker answers.
+    /// Fails if no broker answers, or if one turns a client away.
     pub fn connect(cluster: &Cluster) -> Result<Self> {
+        cluster.reach()?;
         let admin = cluster.create(cluster.clone(), &[("allow.auto.create.topics", "false")])?;
-        let this = Self { cluster: cluster.clone(), admin, ready: HashSet::new() };
-        let started = Instant::now();
-        while this.admin.inner().fetch_metadata(Some(&cluster.broker.offsets_topic), Duration::from_secs(1)).is_err() {
-            cluster.check_cancelled()?;
-            if started.elapsed() > TIMEOUT / 2 {
-                // Only a client that is polled hears why.
-                let listener: BaseConsumer<Cluster> = cluster.create(cluster.clone(), &[])?;
-                if listener.fetch_metadata(Some(&cluster.broker.offsets_topic), TIMEOUT / 4).is_ok() {
-                    continue;
-                }
-                while listener.poll(Duration::from_millis(10)).is_some() && started.elapsed() < TIMEOUT {}
-                return Err(cluster.unreachable());
-            }
-        }
-        Ok(this)
+        Ok(Self { cluster: cluster.clone(), admin, ready: HashSet::new() })
     }
 
     /// `None` if the topic does not exist.

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::config::Config;
-use crate::error::{Result, fatal};
+use crate::error::{Kind, Result, fatal};
 use crate::vitals::Vitals;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +52,8 @@ pub async fn run(
         session = startup::start(config, output, is_retry, &cluster, &vitals) => session,
         () = stopped(&mut stop) => Ok(None),
     };
-    let result = match session {
+    let has_run = is_retry || matches!(session, Ok(Some(_)));
+    let mut result = match session {
         Ok(Some(session)) => {
             vitals.lock().failure = None;
             started();
@@ -61,6 +62,11 @@ pub async fn run(
         other => other.map(drop),
     };
     cluster.cancel();
+    match &mut result {
+        Err(error) if error.is_of_credentials && has_run => error.kind = Kind::Transient,
+        Err(error) if error.is_of_credentials && error.kind == Kind::Transient => error.kind = Kind::Fatal,
+        _ => {}
+    }
     vitals.lock().failure = result.as_ref().err().map(ToString::to_string);
     result
 }

@@ -1,7 +1,5 @@
 //! Receiving signals, and doing what they ask.
 
-use std::sync::Arc;
-
 use rdkafka::Message;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -42,10 +40,7 @@ impl Session {
             return Ok(());
         }
         let topic = signals.topic.clone().unwrap_or_else(|| format!("{prefix}-signal"));
-        let mut cluster = self.cluster.clone();
-        if let Some(servers) = &signals.bootstrap_servers {
-            Arc::make_mut(&mut cluster.broker).servers.clone_from(servers);
-        }
+        let cluster = self.cluster.for_signals();
         let starts = self.ledger.state.signals.clone();
         let reader = blocking(move || {
             let topics = Topics::connect(&cluster)?;

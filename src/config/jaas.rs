@@ -1,0 +1,135 @@
+//! The user and password in a `sasl.jaas.config` line. No error quotes the line.
+
+const FORM: &str = r#"write it as: MODULE required username="USER" password="PASSWORD";"#;
+
+#[derive(PartialEq)]
+enum Token {
+    Text(String),
+    Equals,
+    End,
+}
+
+pub(super) fn login(line: &str) -> Result<(String, String), String> {
+    let tokens = tokens(line)?;
+    let mut entries = tokens.split(|token| *token == Token::End).filter(|entry| !entry.is_empty());
+    let (Some([Token::Text(module), Token::Text(flag), options @ ..]), None) = (entries.next(), entries.next()) else {
+        return Err(format!("must hold one login module; {FORM}"));
+    };
+    if !["required", "requisite", "sufficient", "optional"].contains(&&*flag.to_lowercase()) {
+        return Err(format!("has no control flag after the module; {FORM}"));
+    }
+    if !matches!(module.rsplit('.').next(), Some("PlainLoginModule" | "ScramLoginModule")) {
+        return Err("names a login module that needs a JVM; use Kafka's PlainLoginModule or ScramLoginModule".into());
+    }
+    let (mut user, mut password) = (None, None);
+    for option in options.chunks(3) {
+        let [Token::Text(name), Token::Equals, Token::Text(value)] = option else {
+            return Err(format!("has an option that is not NAME=\"VALUE\"; {FORM}"));
+        };
+        match &**name {
+            "username" => user = Some(value.clone()),
+            "password" => password = Some(value.clone()),
+            "tokenauth" if value.eq_ignore_ascii_case("true") => {
+                return Err("delegation tokens (tokenauth) are not supported; give a user and a password".into());
+            }
+            _ => {}
+        }
+    }
+    let usable = |text: &String| !text.is_empty() && !text.contains('\0');
+    user.filter(usable).zip(password.filter(usable)).ok_or_else(|| format!("lacks a username or a password; {FORM}"))
+}
+
+/// Kafka reads the line with Java's `StreamTokenizer`, whose quotes, escapes and comments these are.
+fn tokens(line: &str) -> Result<Vec<Token>, String> {
+    let (mut rest, mut tokens) = (line.trim_start(), Vec::new());
+    while let Some(first) = rest.chars().next() {
+        let after = &rest[first.len_utf8()..];
+        let (token, left) = match first {
+            '/' if after.starts_with('*') => (None, after.split_once("*/").map_or("", |(_, left)| left)),
+            '/' if after.starts_with('/') => (None, after.split_once('\n').map_or("", |(_, left)| left)),
+            '=' => (Some(Token::Equals), after),
+            ';' => (Some(Token::End), after),
+            '"' | '\'' => {
+                let (text, left) = quoted(after, first).ok_or_else(|| format!("has an open quote; {FORM}"))?;
+                (Some(Token::Text(text)), left)
+            }
+            _ => {
+                let end = rest.find(|c: char| c.is_whitespace() || "=;\"'".contains(c)).unwrap_or(rest.len());
+                (Some(Token::Text(rest[..end].into())), &rest[end..])
+            }
+        };
+        tokens.extend(token);
+        rest = left.trim_start();
+    }
+    Ok(tokens)
+}
+
+/// The text up to the closing quote, and what follows that.
+fn quoted(text: &str, quote: char) -> Option<(String, &str)> {
+    let (mut chars, mut out) = (text.chars(), String::new());
+    loop {
+        out.push(match chars.next()? {
+            '\\' => match chars.next()? {
+                'a' => '\x07',
+                'b' => '\x08',
+                'f' => '\x0c',
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                'v' => '\x0b',
+                first @ '0'..='7' => {
+                    let mut code = first.to_digit(8)?;
+                    for _ in 0..if first <= '3' { 2 } else { 1 } {
+                        let Some(digit) = chars.clone().next().and_then(|next| next.to_digit(8)) else { break };
+                        code = code * 8 + digit;
+                        chars.next();
+                    }
+                    char::from_u32(code)?
+                }
+                other => other,
+            },
+            last if last == quote => return Some((out, chars.as_str())),
+            other => other,
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::login;
+
+    const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule";
+
+    #[test]
+    fn quotes_escapes_and_comments_are_read_as_java_reads_them() {
+        for (options, user, password) in [
+            (r#"username="a" password="b";"#, "a", "b"),
+            ("\n  username = 'a b'\n  password='x\"y;z=//'\n;", "a b", "x\"y;z=//"),
+            (r#"username=a-1 /* password="no" */ password="q\"\\\t\101\477\$é"; // end"#, "a-1", "q\"\\\tA'7$é"),
+            (
+                r#"serviceName=kafka username="$ConnectionString" password="E=sb://h/;K=v""#,
+                "$ConnectionString",
+                "E=sb://h/;K=v",
+            ),
+        ] {
+            assert_eq!(login(&format!("{PLAIN} Required {options}")), Ok((user.into(), password.into())));
+        }
+    }
+
+    #[test]
+    fn a_bad_line_is_refused_without_being_quoted() {
+        for (line, cause) in [
+            (format!("{PLAIN} required username=a password=\"hunter2;"), "open quote"),
+            (format!("{PLAIN} username=a password=hunter2;"), "control flag"),
+            (format!("{PLAIN} required username=a password=x hunter2;"), "NAME="),
+            (format!("{PLAIN} required password=hunter2;"), "lacks"),
+            (format!("{PLAIN} required username=a password=hunter2 tokenauth=true;"), "delegation"),
+            (format!("{PLAIN} required username=a password=hunter2; {PLAIN} optional;"), "one login module"),
+            ("software.amazon.msk.auth.iam.IAMLoginModule required;".into(), "JVM"),
+            ("hunter2".into(), "one login module"),
+        ] {
+            let why = login(&line).unwrap_err();
+            assert!(why.contains(cause) && !why.contains("hunter2"), "{why}");
+        }
+    }
+}
