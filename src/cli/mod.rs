@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod run;
 mod snapshot;
 mod tail;
@@ -29,6 +30,8 @@ struct Cli {
 enum Command {
     /// Runs connectors until SIGTERM or SIGINT
     Run(run::Arguments),
+    /// Reports every problem of a configuration and its servers, and changes nothing
+    Check(check::Arguments),
     /// Asks the running connector to read tables again
     Snapshot(snapshot::Arguments),
     /// Prints a connector's topics as readable JSON lines
@@ -48,12 +51,15 @@ struct Settings {
 }
 
 impl Settings {
-    fn load(&self, file: &Path, purpose: Purpose) -> Result<(Properties, Config)> {
+    fn overrides(&self) -> Result<Vec<(String, String)>> {
         let pair = |text: &String| text.split_once('=').map(|(key, value)| (key.trim().to_string(), value.to_string()));
         let overrides: Option<Vec<_>> = self.set.iter().map(pair).collect();
         // Not left to clap, whose message would repeat the argument, and so perhaps a secret.
-        let overrides = overrides.ok_or_else(|| crate::error::misconfigured!("--set takes KEY=VALUE"))?;
-        let properties = config::file::load(file, self.worker.as_deref(), &overrides)?;
+        overrides.ok_or_else(|| crate::error::misconfigured!("--set takes KEY=VALUE"))
+    }
+
+    fn load(&self, file: &Path, purpose: Purpose) -> Result<(Properties, Config)> {
+        let properties = config::file::load(file, self.worker.as_deref(), &self.overrides()?)?;
         let config = Config::parse(&properties, purpose).map_err(|error| error.context(file.display()))?;
         Ok((properties, config))
     }
@@ -82,6 +88,7 @@ fn execute(command: Command) -> Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(arguments) => run::execute(arguments).await,
+            Command::Check(arguments) => check::execute(arguments).await,
             Command::Snapshot(arguments) => snapshot::execute(arguments).await,
             Command::Tail(arguments) => tail::execute(arguments).await,
             Command::Options => print(&config::reference()).map(drop),

@@ -5,9 +5,9 @@ use secrecy::SecretString;
 use super::Purpose;
 use super::reader::{Decl, Reader, Scope, choice, decl, one_of, split_list};
 
-const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
-const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
-const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
+pub(super) const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
+pub(super) const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
+pub(super) const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
 const SIMPLE_HEADER: &str = "org.apache.kafka.connect.storage.SimpleHeaderConverter";
 
 pub(super) const CONVERTERS: &[Decl] = &[

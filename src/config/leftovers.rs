@@ -4,6 +4,11 @@
 use super::reader::Reader;
 use super::reference::SECTIONS;
 
+/// Ends the name of a key that stood beside `config` in a register file.
+pub(super) const OUTSIDE_CONFIG: &str = " (outside config)";
+/// Looking for a likely spelling is slow, and a file with more strange keys has another problem.
+const MAX_SUGGESTIONS: usize = 200;
+
 /// A key, or a family of keys if it ends in a dot or starts with one; and the values that ask for
 /// nothing that pgwake does not do anyway.
 pub(super) const REFUSED: &[(&str, &[&str])] = &[
@@ -18,6 +23,12 @@ pub(super) const REFUSED: &[(&str, &[&str])] = &[
     ("include.schema.comments", &["false"]),
     ("database.sslfactory", &[]),
     ("database.ssl", &["false"]),
+    ("database.sslhostnameverifier", &[]),
+    ("database.socketFactory", &[]),
+    ("database.authenticationPluginClassName", &[]),
+    ("database.channelBinding", &["prefer", "disable"]),
+    ("database.gssEncMode", &["allow", "prefer", "disable"]),
+    ("database.requireAuth", &[]),
     (".partitioner.class", &[]),
     (".partitioner.ignore.keys", &["false"]),
     (".interceptor.classes", &[]),
@@ -35,12 +46,49 @@ pub(super) const REFUSED: &[(&str, &[&str])] = &[
     (".offset.field", &[]),
 ];
 
+/// What a layout asks for that has no counterpart, with the way out. These are refused.
+const UNMAPPED: &[(&str, &str)] = &[
+    ("debezium.sink.type", "pgwake writes only to Kafka"),
+    ("debezium.sink.kafka.producer.key.serializer", SERIALIZERS),
+    ("debezium.sink.kafka.producer.value.serializer", SERIALIZERS),
+    ("debezium.format.key", FORMATS),
+    ("debezium.format.value", FORMATS),
+    ("debezium.format.header", FORMATS),
+    ("spec.authentication.type", "is not supported; use tls, plain, scram-sha-256, scram-sha-512 or custom"),
+    (
+        "spec.tls.trustedCertificates",
+        "an entry names no file; mount its Secret at /opt/kafka/connect-certs/SECRET, or give ssl.truststore.* in spec.config in its place",
+    ),
+];
+const SERIALIZERS: &str = "needs a JVM; use Kafka's StringSerializer or ByteArraySerializer";
+const FORMATS: &str = "is not supported; use json, jsonbytearray, simplestring, or avro with schema.registry.url and no apicurio.registry.url";
+
+/// Keys with no effect whose users should know what happens instead.
+pub(super) const CONSEQUENCES: &[(&str, &str)] = &[
+    ("flush.lsn.source", "the slot always advances to the committed offset"),
+    ("lsn.flush.mode", "the slot always advances to the committed offset"),
+    ("offset.mismatch.strategy", "a slot that is ahead of the offset is always treated as a gap"),
+    ("xmin.fetch.interval.ms", "source.xmin is always null"),
+    ("notification.enabled.channels", "no notifications are sent"),
+    ("offset.storage", "offsets are kept in the topic offset.storage.topic"),
+    ("offset.storage.file.filename", "offsets are kept in the topic offset.storage.topic"),
+    ("event.processing.failure.handling.mode", "a change is never skipped"),
+    ("spec.state", "pgwake run starts the connector whatever its state"),
+    ("spec.pause", "pgwake run starts the connector whatever its state"),
+    (
+        "snapshot.select.statement.overrides.",
+        "snapshot.select.statement.overrides does not list that table, so it is read whole",
+    ),
+];
+
 /// Keys of Debezium and Kafka Connect that tune machinery which pgwake does not have.
 pub(super) const NO_EFFECT: &[&str] = &[
     "tasks.max",
+    "tasks.max.enforce",
     "poll.interval.ms",
     "max.batch.size",
     "max.queue.size",
+    "queue.provider.type",
     "snapshot.fetch.size",
     "query.fetch.size",
     "snapshot.delay.ms",
@@ -49,36 +97,57 @@ pub(super) const NO_EFFECT: &[&str] = &[
     "snapshot.isolation.mode",
     "snapshot.tables.order.by.row.count",
     "snapshot.max.threads.multiplier",
+    "legacy.snapshot.max.threads",
+    "snapshot.mode.configuration.based.",
+    ".custom.name",
     "incremental.snapshot.",
     "read.only",
     "schema.refresh.mode",
-    "xmin.fetch.interval.ms",
-    "flush.lsn.source",
     "lsn.flush.",
     "offset.flush.",
-    "offset.mismatch.strategy",
-    "offset.storage",
-    "offset.storage.file.filename",
+    "offset.storage.",
     "config.storage.",
     "status.storage.",
+    "config.action.reload",
     "plugin.path",
     "plugin.discovery",
+    ".plugin.version",
     "rest.",
     "listeners",
+    "listeners.",
+    "access.control.",
+    "response.http.headers.config",
     "errors.",
-    "event.processing.failure.handling.mode",
     "database.query.timeout.ms",
     "database.history.",
     "database.server.id",
+    "database.include.list",
+    "database.exclude.list",
+    "database.whitelist",
+    "database.blacklist",
+    "database.ApplicationName",
+    "database.assumeMinServerVersion",
+    "database.connectTimeout",
+    "database.currentSchema",
+    "database.loginTimeout",
+    "database.options",
+    "database.prepareThreshold",
+    "database.socketTimeout",
+    "database.targetServerType",
     "schema.history.",
     "include.schema.changes",
     "topic.cache.size",
+    "topic.tracking.",
     "table.ignore.builtin",
     "custom.metric.tags",
+    "custom.sanitize.pattern",
+    "statistics.metrics.enabled",
+    "memory.management.",
     "notification.",
     "openlineage.",
     "guardrail.",
     "signal.poll.interval.ms",
+    "signal.file",
     "signal.kafka.",
     "signal.consumer.",
     "exactly.once.support",
@@ -94,6 +163,38 @@ pub(super) const NO_EFFECT: &[&str] = &[
     "header.converter.",
     "executor.shutdown.timeout.ms",
     "connection.validation.timeout.ms",
+    "acks",
+    "client.id",
+    "client.dns.lookup",
+    "connect.protocol",
+    "connections.max.idle.ms",
+    "inter.worker.",
+    "metadata.",
+    "metric.reporters",
+    "metrics.",
+    "rebalance.timeout.ms",
+    "receive.buffer.bytes",
+    "send.buffer.bytes",
+    "reconnect.backoff.",
+    "request.timeout.ms",
+    "retry.backoff.",
+    "scheduled.rebalance.max.delay.ms",
+    "session.timeout.ms",
+    "socket.connection.",
+    "worker.",
+    "ssl.",
+    "sasl.",
+    ".logical.table.cache.size",
+    ".drop.fields.from.key",
+    ".drop.fields.keep.schema.compatible",
+    ".table.field.event.type",
+    ".key.field.replacement",
+    ".tracing.operation.name",
+    ".tracing.span.context.field",
+    ".tracing.with.context.field.only",
+    "spec.",
+    "debezium.",
+    "quarkus.",
 ];
 
 fn belongs(key: &str, family: &str) -> bool {
@@ -102,44 +203,103 @@ fn belongs(key: &str, family: &str) -> bool {
         || family.starts_with('.') && key.ends_with(family)
 }
 
+/// JSON has no comments, so people write them as keys.
+pub(super) fn is_comment(key: &str) -> bool {
+    key.starts_with(['_', '#', '/'])
+}
+
+/// A key without the salt that a masking key holds, even a mistyped one.
+pub(super) fn shown(key: &str) -> String {
+    key.split_once(".salt.").map_or(key.into(), |(start, _)| format!("{start}.salt.*"))
+}
+
 pub(super) fn judge(reader: &Reader) {
-    for (key, value) in reader.unused() {
-        if key.starts_with(['_', '#', '/']) || key.starts_with("config.providers") {
+    let declared = SECTIONS.iter().filter(|section| section.prefix.is_empty()).flat_map(|section| section.options);
+    let listed = REFUSED.iter().map(|(key, _)| *key).chain(CONSEQUENCES.iter().map(|(key, _)| *key));
+    let whole = listed.chain(NO_EFFECT.iter().copied()).filter(|key| !key.starts_with('.') && !key.ends_with('.'));
+    let mut known = reader.asked();
+    known.extend(declared.map(|option| option.key).chain(whole).map(String::from));
+    for (index, (key, value)) in reader.unused().into_iter().enumerate() {
+        if key.starts_with("config.providers") || key == "tasks.max" && value == "1" {
             continue;
         }
-        let refused = REFUSED.iter().find(|(family, _)| belongs(key, family));
+        let name = &shown(key);
         // Debezium's own clients for other databases' schema history never start here.
-        let foreign = key.starts_with("schema.history.") || key.starts_with("database.history.");
-        match refused.filter(|_| !foreign) {
-            Some((_, harmless)) if value.is_empty() || harmless.iter().any(|ok| ok.eq_ignore_ascii_case(value)) => {}
-            Some(_) => {
-                reader.refuse(key, "is not supported, and ignoring it would change the data or expose it; remove it")
+        let is_foreign = key.starts_with("schema.history.") || key.starts_with("database.history.");
+        let is_remark = key.starts_with('%') || key.ends_with(')');
+        if key.ends_with(OUTSIDE_CONFIG) {
+            reader.warn(name, "is ignored; only the keys inside config count");
+        } else if is_foreign || is_remark {
+            reader.warn(name, "has no effect here");
+        } else if let Some(alias) = unlisted_alias(reader, key) {
+            reader.warn(name, format!("is ignored: {alias} is not in use"));
+        } else if let Some((_, why)) = UNMAPPED.iter().find(|(unmapped, _)| *unmapped == key) {
+            reader.refuse(name, why);
+        } else if let Some((_, harmless)) = REFUSED.iter().find(|(family, _)| belongs(key, family)) {
+            if !value.is_empty() && !harmless.iter().any(|ok| ok.eq_ignore_ascii_case(value)) {
+                reader.refuse(name, "is not supported, and ignoring it would change the data or expose it; remove it");
             }
-            None if key == "tasks.max" && value == "1" => {}
-            None if NO_EFFECT.iter().any(|family| belongs(key, family)) => reader.warn(key, "has no effect here"),
-            None => match suggestion(key) {
-                Some(known) => reader.warn(key, format!("is unknown and ignored; did you mean {known}?")),
-                None if key.starts_with("transforms.") || key.starts_with("predicates.") => {
-                    reader.warn(key, "is ignored: no transform that is listed in transforms reads it");
-                }
-                // A mistyped masking key may still hold a salt.
-                None => reader.warn(key.split(".salt.").next().unwrap_or(key), "is unknown and ignored"),
-            },
+        } else if let Some((_, instead)) = CONSEQUENCES.iter().find(|(family, _)| belongs(key, family)) {
+            reader.warn(name, format!("has no effect here: {instead}"));
+        } else if let Some(meant) = (index < MAX_SUGGESTIONS).then(|| suggestion(key, &known)).flatten() {
+            let message = format!("is unknown and ignored; did you mean {meant}?{}", stake(reader, &meant));
+            // Beside the problem that it causes, since warnings are not shown with a refusal.
+            if reader.has_refused(&meant) { reader.refuse(name, message) } else { reader.warn(name, message) }
+        } else if known.contains(key) || NO_EFFECT.iter().any(|family| belongs(key, family)) {
+            reader.warn(name, "has no effect here");
+        } else {
+            reader.warn(name, "is unknown and ignored");
         }
     }
 }
 
-fn suggestion(key: &str) -> Option<&'static str> {
-    let spelling = key.to_lowercase().replace(['_', '-'], ".");
-    let known = SECTIONS.iter().filter(|section| section.prefix.is_empty()).flat_map(|section| section.options);
-    let distance = |known: &str| match known.strip_prefix(&spelling) {
-        Some(".list" | ".ms" | ".mode") => 1,
-        _ => strsim::damerau_levenshtein(known, &spelling),
+/// The transform or predicate that a key configures, if it has a type that nothing asked for.
+fn unlisted_alias(reader: &Reader, key: &str) -> Option<String> {
+    let (list, rest) = key.split_once('.').filter(|(list, _)| ["transforms", "predicates"].contains(list))?;
+    let alias = rest.split_once('.')?.0;
+    let type_key = format!("{list}.{alias}.type");
+    let why = if list == "transforms" { "transforms does not list it" } else { "no listed transform names it" };
+    (reader.peek(&type_key).is_some() && !reader.was_asked(&type_key)).then(|| format!("{why}, so {alias}"))
+}
+
+/// Debezium ignores a misspelt key too, so such a file runs today. What its author loses by it is spelt out.
+fn stake(reader: &Reader, meant: &str) -> &'static str {
+    let has = |words: &[&str]| reader.peek(meant).is_none() && words.iter().any(|word| meant.contains(word));
+    if has(&["include", "exclude", "whitelist", "blacklist", "column.mask", "column.truncate"]) || meant == "transforms"
+    {
+        " Until it is corrected, DATA THAT IT SHOULD HOLD BACK IS PUBLISHED."
+    } else if has(&["ssl", "security.protocol"]) {
+        " Until it is corrected, THE CONNECTION MAY BE UNENCRYPTED OR UNVERIFIED."
+    } else {
+        ""
+    }
+}
+
+fn suggestion(key: &str, known: &std::collections::BTreeSet<String>) -> Option<String> {
+    if known.contains(key) || key.len() > 200 {
+        return None;
+    }
+    let plain = |key: &str| key.to_lowercase().replace(['_', '-'], ".");
+    let spelling = plain(&shown(key));
+    // These keys hold a number or a salt, so only their start can be compared.
+    let starts =
+        ["column.mask.with.N.chars", "column.truncate.to.N.chars", "column.mask.hash.ALGORITHM.with.salt.SALT"];
+    let start = |key: &str| key.split('.').take(3).collect::<Vec<_>>().join(".");
+    if let Some(meant) = starts.iter().find(|meant| strsim::damerau_levenshtein(&start(meant), &start(&spelling)) <= 2)
+    {
+        return Some(meant.to_string());
+    }
+    let distance = |other: &String| {
+        let other = plain(other);
+        // A long prefix in common is no reason to allow more slips in the rest.
+        let shared = other.split_inclusive('.').zip(spelling.split_inclusive('.')).take_while(|(a, b)| a == b);
+        let rest = spelling.len() - shared.map(|(part, _)| part.len()).sum::<usize>();
+        let limit = (spelling.len() / 5).min(1 + rest / 4).min(3);
+        match other.strip_prefix(&spelling) {
+            Some(".list" | ".ms" | ".mode") => Some(1),
+            _ if other.len().abs_diff(spelling.len()) > limit => None,
+            _ => Some(strsim::damerau_levenshtein(&other, &spelling)).filter(|&distance| distance <= limit),
+        }
     };
-    let limit = (key.len() / 5).min(3);
-    known
-        .map(|option| (distance(option.key), option.key))
-        .filter(|&(distance, _)| distance <= limit)
-        .min()
-        .map(|(_, key)| key)
+    known.iter().take(5000).filter_map(|other| Some((distance(other)?, other))).min().map(|(_, meant)| shown(meant))
 }

@@ -15,7 +15,10 @@ mod providers;
 mod reader;
 mod reference;
 mod security;
+mod show;
+mod slips;
 mod source;
+mod synonyms;
 mod tls;
 pub mod transforms;
 mod tuning;
@@ -32,7 +35,7 @@ pub use source::*;
 pub use tls::{KeyStore, Store};
 
 use crate::error::{Error, Kind, Result};
-use reader::{Decl, Reader, decl};
+use reader::{Decl, decl};
 
 const OPTIONS: &[Decl] = &[
     decl("name", "", "Names the offset. Defaults to `topic.prefix`."),
@@ -71,13 +74,22 @@ pub struct Config {
     pub converters: Converters,
     pub transforms: Vec<transforms::Step>,
     pub broker: Broker,
+    /// Every key that an option has looked for.
+    keys: std::collections::BTreeSet<String>,
     pub warnings: Vec<String>,
 }
 
 impl Config {
     /// Fails with every problem at once.
     pub fn parse(properties: &Properties, purpose: Purpose) -> Result<Self> {
-        let reader = Reader::new(providers::resolve(properties)?);
+        let (config, problems) = Self::review(properties, purpose);
+        Error::all(Kind::Config, &problems).map(|()| config)
+    }
+
+    /// The problems, and settings that are of use only if there are none, apart from their warnings.
+    pub fn review(properties: &Properties, purpose: Purpose) -> (Self, Vec<String>) {
+        let (resolved, unresolved) = providers::resolve(properties);
+        let reader = synonyms::reader(resolved);
         let scope = reader.scope("", OPTIONS);
         if scope
             .text("connector.class")
@@ -106,13 +118,18 @@ impl Config {
             transforms: transforms::read(&reader),
             events,
             broker,
+            keys: Default::default(),
             warnings: Vec::new(),
         };
+        config.keys = reader.asked();
+        slips::find(&reader, properties);
         leftovers::judge(&reader);
-        let (problems, warnings) = reader.finish();
-        Error::all(Kind::Config, &problems)?;
+        let (mut problems, warnings) = reader.finish();
         config.warnings = warnings;
-        Ok(config)
+        // What else is said of a value that a provider did not give is an echo.
+        problems.retain(|line| line.split_once(": ").is_none_or(|(key, _)| !unresolved.contains_key(key)));
+        problems.splice(0..0, unresolved.iter().map(|(key, why)| format!("{}: {why}", leftovers::shown(key))));
+        (config, problems)
     }
 }
 

@@ -46,8 +46,24 @@ pub(super) use choice;
 pub struct Reader {
     values: Properties,
     used: RefCell<BTreeSet<String>>,
-    problems: RefCell<Vec<String>>,
-    warnings: RefCell<Vec<String>>,
+    problems: RefCell<Lines>,
+    warnings: RefCell<Lines>,
+}
+
+/// Each line once, with its place in the order of arrival.
+#[derive(Default)]
+struct Lines(BTreeMap<String, usize>);
+
+impl Lines {
+    fn add(&mut self, line: String) {
+        let place = self.0.len();
+        self.0.entry(line).or_insert(place);
+    }
+
+    fn in_order(self) -> Vec<String> {
+        let by_place: BTreeMap<_, _> = self.0.into_iter().map(|(line, place)| (place, line)).collect();
+        by_place.into_values().collect()
+    }
 }
 
 impl Reader {
@@ -67,7 +83,17 @@ impl Reader {
 
     /// The rest of each key that starts with `prefix`.
     pub fn keys_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
-        self.values.keys().filter_map(move |key| key.strip_prefix(prefix))
+        self.values.range(prefix.to_string()..).map_while(move |(key, _)| key.strip_prefix(prefix))
+    }
+
+    /// Whether the file is from Debezium 1.x, which had no `topic.prefix`.
+    pub fn is_1x(&self) -> bool {
+        self.values.get("topic.prefix").is_none_or(|prefix| prefix.trim().is_empty())
+    }
+
+    /// The value, without counting as its use.
+    pub fn peek(&self, key: &str) -> Option<&str> {
+        self.values.get(key).map(String::as_str)
     }
 
     pub fn unused(&self) -> Vec<(&str, &str)> {
@@ -75,12 +101,26 @@ impl Reader {
         self.values.iter().filter(|(key, _)| !used.contains(*key)).map(|(key, value)| (&**key, value.trim())).collect()
     }
 
+    /// Every key that an option has looked for, given or not.
+    pub fn asked(&self) -> BTreeSet<String> {
+        self.used.borrow().clone()
+    }
+
+    pub fn was_asked(&self, key: &str) -> bool {
+        self.used.borrow().contains(key)
+    }
+
+    pub fn has_refused(&self, key: &str) -> bool {
+        let start = format!("{key}: ");
+        self.problems.borrow().0.range(start.clone()..).next().is_some_and(|(line, _)| line.starts_with(&start))
+    }
+
     pub fn refuse(&self, key: &str, why: impl std::fmt::Display) {
-        add_once(&self.problems, format!("{key}: {why}"));
+        self.problems.borrow_mut().add(format!("{key}: {why}"));
     }
 
     pub fn warn(&self, key: &str, why: impl std::fmt::Display) {
-        add_once(&self.warnings, format!("{key}: {why}"));
+        self.warnings.borrow_mut().add(format!("{key}: {why}"));
     }
 
     /// A list of Debezium's patterns, which match the whole name and ignore case.
@@ -90,14 +130,7 @@ impl Reader {
     }
 
     pub fn finish(self) -> (Vec<String>, Vec<String>) {
-        (self.problems.into_inner(), self.warnings.into_inner())
-    }
-}
-
-fn add_once(lines: &RefCell<Vec<String>>, line: String) {
-    let mut lines = lines.borrow_mut();
-    if !lines.contains(&line) {
-        lines.push(line);
+        (self.problems.into_inner().in_order(), self.warnings.into_inner().in_order())
     }
 }
 
@@ -196,11 +229,10 @@ impl Scope<'_> {
 
     /// `SUBJECT.include.list` or `SUBJECT.exclude.list`, or their names in a Debezium 1.x file.
     pub fn filter(&self, subject: &str) -> Filter {
-        let is_1x = self.reader.values.get("topic.prefix").is_none_or(|prefix| prefix.trim().is_empty());
         let side = |key: String, old: String| {
             let patterns = self.patterns(&key);
             match self.given(&old).filter(|_| patterns.is_empty()) {
-                Some(list) if is_1x => return self.reader.patterns(&old, list),
+                Some(list) if self.reader.is_1x() => return self.reader.patterns(&old, list),
                 Some(_) => self.warn(
                     &old,
                     format!("ignored beside topic.prefix, as Debezium 3 does, so more is captured; rename it to {key}"),

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::reader::Decl;
-use super::{clients, converter, events, leftovers, security, source, tls, transforms, tuning};
+use super::{clients, converter, events, leftovers, security, source, synonyms, tls, transforms, tuning};
 
 pub(super) struct Section {
     title: &'static str,
@@ -30,6 +30,7 @@ pub(super) const SECTIONS: &[Section] = &[
     section("Converters", "", converter::CONVERTERS),
     section("Avro converter", "`key.converter.` or `value.converter.`", converter::AVRO_OPTIONS),
     section("JSON converter", "`key.converter.`, `value.converter.` or `header.converter.`", converter::JSON_OPTIONS),
+    section("Older and other spellings", "", synonyms::OPTIONS),
     section("Transforms", "", transforms::CHAIN),
 ];
 
@@ -59,7 +60,7 @@ pub fn reference() -> String {
         out,
         "\n## Keys with no effect\n\nUnless listed above, each of these draws a warning: {}.\n\n\
          ## Refused keys\n\nUnless it has its default value, ignoring one of these would change or expose data: {}.\n",
-        list(&mut leftovers::NO_EFFECT.iter().copied()),
+        list(&mut leftovers::NO_EFFECT.iter().copied().chain(leftovers::CONSEQUENCES.iter().map(|(key, _)| *key))),
         list(&mut leftovers::REFUSED.iter().map(|(key, _)| *key)),
     );
     out

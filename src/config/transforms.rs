@@ -178,6 +178,7 @@ pub(super) const CLASSES: &[Class] = &[
             one_of::<JsonNulls>("table.json.payload.null.behavior", "For null in an expanded payload."),
             decl("table.fields.additional.placement", "", "`COLUMN:header|envelope|partition[:NAME],..`."),
             decl("table.fields.additional.error.on.missing", "true", "Stops if such a column is missing."),
+            decl("table.field.additional.missing", "true", "The same, as Debezium's code spells it."),
             one_of::<OnUpdate>(
                 "table.op.invalid.behavior",
                 "An update is dropped with a log line, or with `fatal` stops the connector.",
@@ -291,7 +292,9 @@ pub(super) fn read(reader: &Reader) -> Vec<Step> {
         let scope = reader.scope(&prefix, STEP);
         let name = scope.required("type");
         let Some((class, side)) = find_class(&name) else {
-            if !name.is_empty() {
+            if let Some(meant) = misspelt_class(&name) {
+                scope.refuse("type", format!("{name} is not built in; did you mean {meant}?"));
+            } else if !name.is_empty() {
                 scope.refuse("type", format!("{name} is not built in, and a transform is never skipped; remove it from transforms, or apply it downstream"));
             }
             return None;
@@ -315,10 +318,25 @@ fn find_class(name: &str) -> Option<(&'static Class, Side)> {
         Some((name, "Value")) => (name, Some(Side::Value)),
         _ => (name, None),
     };
-    let name =
-        name.replace("io.debezium.transforms.ToLogicalTopicRouter", "io.debezium.transforms.ByLogicalTableRouter");
+    let name = match name {
+        "io.debezium.transforms.ToLogicalTopicRouter" => "io.debezium.transforms.ByLogicalTableRouter",
+        "io.debezium.transforms.UnwrapFromEnvelope" => "io.debezium.transforms.ExtractNewRecordState",
+        name => name,
+    };
     let class = CLASSES.iter().find(|class| class.name == name && class.sided == side.is_some())?;
     Some((class, side.unwrap_or(Side::Value)))
+}
+
+fn misspelt_class(name: &str) -> Option<String> {
+    let simple = name.split('$').next()?.rsplit('.').next().filter(|simple| simple.len() < 100)?;
+    let is_near = |class: &&Class| {
+        let known = class.name.rsplit('.').next().unwrap_or_default();
+        // Another package's class of the same name is another transform.
+        let package = name.rsplit_once('.').map_or("", |(package, _)| package);
+        strsim::damerau_levenshtein(known, simple) <= known.len() / 6 && class.name.starts_with(package)
+    };
+    let class = CLASSES.iter().find(is_near)?;
+    Some(format!("{}{}", class.name, if class.sided { "$Value or $Key" } else { "" }))
 }
 
 fn predicate(scope: &Scope<'_>) -> Option<Predicate> {
@@ -410,7 +428,8 @@ fn outbox(scope: &Scope<'_>, _: Side) -> Option<Transform> {
         json_nulls: scope.choice("table.json.payload.null.behavior"),
         tombstone_on_empty: scope.flag("route.tombstone.on.empty.payload"),
         additional: scope.list(key).into_iter().filter_map(placement).collect(),
-        additional_must_exist: scope.flag("table.fields.additional.error.on.missing"),
+        additional_must_exist: scope.flag("table.fields.additional.error.on.missing")
+            & scope.flag("table.field.additional.missing"),
         on_update: scope.choice("table.op.invalid.behavior"),
         topic: rewrite(scope, "route.topic.regex", "route.topic.replacement")?,
     })))

@@ -3,6 +3,7 @@
 mod chaos;
 mod corpus;
 mod delivery;
+mod files;
 mod refusals;
 mod snapshots;
 mod support;
