@@ -33,7 +33,11 @@ pub(super) const BROKER: &[Decl] = &[
 
 pub(super) const PRODUCER: &[Decl] = &[
     decl("compression.type", "lz4", "`none`, `gzip`, `snappy`, `lz4` or `zstd`."),
-    decl("linger.ms", "5", "A commit does not wait for it."),
+    decl(
+        "linger.ms",
+        "1000",
+        "A commit does not wait for it. With a low value, librdkafka spins while a batch is in flight.",
+    ),
     decl("batch.size", "1000000", "Bytes in one batch for a partition."),
     decl("max.request.size", "1048576", "The largest record."),
     decl("buffer.memory", "16777216", "Bytes that wait for the broker."),

@@ -21,6 +21,8 @@ use crate::model::offset::{OffsetCodec, OffsetRecord};
 
 /// Blocking calls return this often, to see whether they are still wanted.
 const STEP: Duration = Duration::from_millis(200);
+/// The wait for room in the producer's queue.
+const PAUSE: Duration = Duration::from_millis(2);
 
 struct Reports {
     cluster: Cluster,
@@ -67,6 +69,9 @@ pub struct KafkaWriter {
     pub codec: OffsetCodec,
     /// When the open transaction began.
     began: Option<Instant>,
+    /// When the broker should have written the last transaction's markers. One that begins earlier
+    /// is turned away, and librdkafka then waits 20 ms.
+    settled_at: Instant,
 }
 
 impl KafkaWriter {
@@ -79,7 +84,7 @@ impl KafkaWriter {
             ("partitioner", "murmur2"),
             ("sticky.partitioning.linger.ms", "0"),
             ("enable.idempotence", "true"),
-            ("queue.buffering.max.messages", "40000"),
+            ("queue.buffering.max.messages", "20000"),
             ("retry.backoff.ms", "10"),
             ("message.timeout.ms", &timeout),
         ];
@@ -90,7 +95,15 @@ impl KafkaWriter {
         let failure = Arc::default();
         let producer =
             cluster.create(Reports { cluster: cluster.clone(), failure: Arc::clone(&failure) }, &settings)?;
-        let this = Self { cluster: cluster.clone(), producer, failure, topics, codec, began: None };
+        let this = Self {
+            cluster: cluster.clone(),
+            producer,
+            failure,
+            topics,
+            codec,
+            began: None,
+            settled_at: Instant::now(),
+        };
         if broker.exactly_once {
             this.persist(&format!("starting transactions as {id}"), |producer| producer.init_transactions(STEP)).map_err(|error| {
                 let hint = "; on fewer than three brokers, lower their transaction.state.log.replication.factor and transaction.state.log.min.isr, or set exactly.once.source.support=disabled";
@@ -137,6 +150,7 @@ impl KafkaWriter {
 
     fn begin(&mut self) -> Result<()> {
         if self.cluster.broker.exactly_once && self.began.is_none() {
+            std::thread::sleep(self.settled_at.saturating_duration_since(Instant::now()));
             self.producer.begin_transaction().map_err(|error| self.explain("beginning a transaction", &error))?;
             self.began = Some(Instant::now());
         }
@@ -144,6 +158,7 @@ impl KafkaWriter {
     }
 
     fn send(&self, mut record: BaseRecord<'_, [u8], [u8]>, origin: &str) -> Result<()> {
+        let mut waits = 0_u64;
         loop {
             match self.producer.send(record) {
                 Ok(()) => return Ok(()),
@@ -163,7 +178,13 @@ impl KafkaWriter {
                 }
             }
             self.cluster.check_cancelled()?;
-            std::thread::sleep(Duration::from_millis(1));
+            // Spread over many partitions, the queue may be full with no batch yet complete.
+            waits += 1;
+            if waits.is_multiple_of(8) {
+                self.send_queued(PAUSE);
+            } else {
+                std::thread::sleep(PAUSE);
+            }
         }
     }
 
@@ -229,17 +250,19 @@ impl KafkaWriter {
         self.undelivered().map_or(Ok(()), Err)
     }
 
+    /// Sends what lingers, and waits for the acknowledgements. rdkafka's own flush polls in steps
+    /// of 100 ms, which every commit would pay.
+    fn send_queued(&self, patience: Duration) -> Code {
+        // SAFETY: the pointer is that of a live client, and librdkafka's calls are thread safe.
+        unsafe { rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), patience.as_millis() as i32) }
+            .into()
+    }
+
     /// Waits until the broker has acknowledged everything.
     fn flush(&self) -> Result<()> {
-        self.persist("writing records", |producer| {
-            // rdkafka's own flush polls in steps of 100 ms, which every commit would pay.
-            // SAFETY: the pointer is that of a live client, and librdkafka's calls are thread safe.
-            let code =
-                unsafe { rdkafka::bindings::rd_kafka_flush(producer.client().native_ptr(), STEP.as_millis() as i32) };
-            match code.into() {
-                Code::NoError => Ok(()),
-                code => Err(KafkaError::Flush(code)),
-            }
+        self.persist("writing records", |_| match self.send_queued(STEP) {
+            Code::NoError => Ok(()),
+            code => Err(KafkaError::Flush(code)),
         })?;
         self.undelivered().map_or(Ok(()), Err)
     }
@@ -259,8 +282,11 @@ impl KafkaWriter {
         self.send_offset(&offset)?;
         self.flush()?;
         if self.began.is_some() {
+            let asked = Instant::now();
             self.persist("committing a transaction", |producer| producer.commit_transaction(STEP))?;
-            self.began = None;
+            // The markers take the broker about two more writes like the one just acknowledged.
+            let settling = (asked.elapsed() * 2).clamp(Duration::from_millis(2), Duration::from_millis(10));
+            (self.began, self.settled_at) = (None, Instant::now() + settling);
         }
         Ok(())
     }

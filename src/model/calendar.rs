@@ -50,7 +50,13 @@ impl Scanner<'_> {
 
     #[inline]
     fn clock(&mut self) -> Option<i64> {
-        let seconds = self.digits()?.0 * 3600 + self.pair(b':')? * 60 + self.pair(b':')?;
+        let hours = self.digits()?.0;
+        self.after_hours(hours)
+    }
+
+    #[inline]
+    fn after_hours(&mut self, hours: i64) -> Option<i64> {
+        let seconds = hours * 3600 + self.pair(b':')? * 60 + self.pair(b':')?;
         let fraction = if self.eat(b'.') {
             let (value, length) = self.digits()?;
             value * [100_000, 10_000, 1000, 100, 10, 1].get(length - 1)?
@@ -68,6 +74,12 @@ impl Scanner<'_> {
         };
         hours.0 * (hours.1 * 3600 + self.pair(b':').unwrap_or(0) * 60 + self.pair(b':').unwrap_or(0)) * SECOND
     }
+}
+
+/// Reads `:MM:SS` and any fraction, as microseconds.
+pub fn parse_minutes(text: &[u8]) -> Option<i64> {
+    let mut scanner = Scanner(text);
+    scanner.after_hours(0).filter(|_| scanner.0.is_empty())
 }
 
 /// Reads a `date`, `timestamp` or `timestamptz`.

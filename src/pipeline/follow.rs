@@ -21,6 +21,7 @@ use crate::wire::stream::{self, Frame};
 
 /// A transaction older than this is backlog, for which throughput matters more than latency.
 const FRESH: i64 = 1_000_000;
+const LIVE: Duration = Duration::from_millis(500);
 /// In an unbroken flow, a commit is asked for this often.
 const URGENT_PAUSE: Duration = Duration::from_millis(5);
 
@@ -87,6 +88,8 @@ pub struct Follower {
     pub answers: (Oid, Answers),
     /// Records of fresh transactions await a commit.
     pub owes_commit: bool,
+    /// When the last commit for fresh transactions was asked for.
+    hurried_at: Option<Instant>,
     pub skipped_truncates: u64,
     tuples: Tuples,
     transactions: Plan,
@@ -105,6 +108,7 @@ impl Default for Follower {
             relations: HashMap::new(),
             answers: Default::default(),
             owes_commit: false,
+            hurried_at: None,
             skipped_truncates: 0,
             tuples: Tuples::default(),
             transactions: Plan::fixed(Fixed::Transaction),
@@ -124,6 +128,11 @@ impl Follower {
 
     pub fn can_proceed(&self) -> bool {
         !self.is_drained() && !self.waiting
+    }
+
+    /// Whether consumers are getting changes as they happen, and would feel a snapshot's bulk ahead of them.
+    pub fn is_live(&self) -> bool {
+        !self.waiting && self.hurried_at.is_some_and(|at| at.elapsed() < LIVE)
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -194,7 +203,7 @@ impl Session {
     }
 
     async fn flush_owed(&mut self) -> Result<()> {
-        self.follower.owes_commit = false;
+        (self.follower.owes_commit, self.follower.hurried_at) = (false, Some(Instant::now()));
         self.flush(true).await
     }
 

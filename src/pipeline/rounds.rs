@@ -62,6 +62,8 @@ pub struct Rounds {
     /// The rate limit allows the next rows then.
     pub rested_at: Option<Instant>,
     pub requested: bool,
+    /// The sink's number for the end of the last chunk.
+    pub last_parcel: u64,
 }
 
 impl Rounds {
@@ -208,7 +210,7 @@ impl Session {
                 source: Arc::clone(&job.source),
                 from: job.scan.progress.cursor.clone(),
                 chunks,
-                rows: target.chunk_rows(&self.config.snapshot),
+                rows: target.chunk_rows(&self.config.snapshot, self.follower.is_live()),
             };
             (self.rounds.round, self.rounds.stream_waited) = (Some((round.clone(), Instant::now())), false);
             self.rounds.activity = Activity::Preparing(Task::spawn(async move {

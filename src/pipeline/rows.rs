@@ -22,6 +22,9 @@ use crate::snapshot::drift::Shape;
 use crate::snapshot::{ChunkKey, Scan};
 use crate::wire::copy;
 
+/// Beside a live stream each commit takes one chunk, and the changes in it wait for that chunk.
+const LIVE_CHUNK_BYTES: u64 = 512 << 10;
+
 /// The table that is being read.
 pub struct Target {
     pub oid: Oid,
@@ -41,8 +44,8 @@ pub struct Target {
 
 impl Target {
     /// A chunk should fit a reader's buffers, and the rate limit should not come in lurches.
-    pub fn chunk_rows(&self, settings: &Snapshot) -> u64 {
-        let by_bytes = 2 * PIECE_BYTES as u64 / self.row_bytes.max(1);
+    pub fn chunk_rows(&self, settings: &Snapshot, is_live: bool) -> u64 {
+        let by_bytes = if is_live { LIVE_CHUNK_BYTES } else { 2 * PIECE_BYTES as u64 } / self.row_bytes.max(1);
         let by_rate = settings.rows_per_second.map_or(u64::MAX, |rate| rate / 5 / settings.threads as u64);
         settings.chunk_rows.min(by_bytes).min(by_rate).max(1)
     }
@@ -280,7 +283,8 @@ impl Session {
         }
         // The sink can commit only at the end of a chunk, so it must hear of each one that it holds a part of.
         if rows > 100 || self.publisher.is_full() || self.publisher.sent_at >= began {
-            self.flush(false).await?;
+            self.flush(self.follower.is_live() || !self.ledger.jobs.values().any(Job::has_rows_left)).await?;
+            self.rounds.last_parcel = self.publisher.sink.sent;
         }
         Ok(())
     }

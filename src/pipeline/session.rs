@@ -216,6 +216,9 @@ impl Session {
             ];
             let wake_at = wake_at.into_iter().flatten().min().unwrap_or(tick_at);
             let wants_signal = !self.rounds.is_shared();
+            let (done, last_parcel) = (&mut self.publisher.sink.done, self.rounds.last_parcel);
+            let gives_way =
+                self.follower.is_live() && !self.rounds.is_mid_chunk() && *done.borrow_and_update() < last_parcel;
             tokio::select! {
                 () = super::stopped(&mut stop), if stop_by.is_none() => stop_by = Some(Instant::now() + self.config.stop_timeout / 2),
                 () = std::future::ready(()), if has_work => self.follow().await?,
@@ -223,7 +226,8 @@ impl Session {
                     self.follower.take(block?);
                     self.follow().await?;
                 }
-                step = self.rounds.next() => self.take_step(step?).await?,
+                step = self.rounds.next(), if !gives_way => self.take_step(step?).await?,
+                Ok(()) = done.changed(), if gives_way => {}
                 record = optional(self.signal_topic.as_mut().map(SignalTopic::next)), if wants_signal => self.take_signal_record(record?).await?,
                 () = sleep_until(wake_at) => {}
             }
@@ -232,7 +236,8 @@ impl Session {
                 tick_at = self.tick().await?;
             }
             if (!self.publisher.is_empty() || self.ledger.changed) && now >= self.publisher.sent_at + LINGER {
-                self.flush(false).await?;
+                // A flow that fills no batch in this time gains nothing from a long transaction.
+                self.flush(!self.rounds.is_mid_chunk()).await?;
             }
         }
         self.ledger.state.stopped = true;

@@ -13,8 +13,8 @@ use crate::model::batch::Batch;
 use crate::model::checkpoint::Checkpoint;
 
 /// A transaction that nobody is waiting for ends at this age or size.
-const COMMIT_AGE: Duration = Duration::from_millis(250);
-const COMMIT_BYTES: usize = 32 << 20;
+const COMMIT_AGE: Duration = Duration::from_millis(500);
+const COMMIT_BYTES: usize = 64 << 20;
 /// Urgent batches that follow each other share a commit for this long.
 const URGENT_AGE: Duration = Duration::from_millis(50);
 
@@ -38,6 +38,7 @@ struct Parcel {
     /// `None` in the middle of a chunk, where no commit may fall.
     checkpoint: Option<Checkpoint>,
     urgent: bool,
+    number: u64,
     _room: OwnedSemaphorePermit,
 }
 
@@ -45,6 +46,9 @@ pub struct Sink {
     parcels: Option<Sender<Parcel>>,
     room: Arc<Semaphore>,
     capacity: u32,
+    /// The number of the last parcel sent, and of the last one committed.
+    pub sent: u64,
+    pub done: watch::Receiver<u64>,
     pub committed: watch::Receiver<Lsn>,
     outcome: watch::Receiver<Option<Result<()>>>,
 }
@@ -53,10 +57,16 @@ impl Sink {
     pub fn spawn(mut destination: Box<dyn Destination>, queue_bytes: u32) -> Result<Self> {
         let (parcels, queue) = channel();
         let (announce, committed) = watch::channel(Lsn(0));
+        let (count, done) = watch::channel(0);
         let (report, outcome) = watch::channel(None);
         let span = tracing::Span::current();
         let work = move || {
-            let result = span.in_scope(|| drain(&mut *destination, &queue, &announce));
+            let result = span.in_scope(|| {
+                drain(&mut *destination, &queue, |number, lsn| {
+                    count.send_replace(number);
+                    announce.send_replace(lsn);
+                })
+            });
             drop((queue, destination));
             report.send_replace(Some(result));
         };
@@ -68,16 +78,19 @@ impl Sink {
             parcels: Some(parcels),
             room: Arc::new(Semaphore::new(queue_bytes as usize)),
             capacity: queue_bytes,
+            sent: 0,
+            done,
             committed,
             outcome,
         })
     }
 
     /// Waits while the queue is full.
-    pub async fn send(&self, batch: Batch, checkpoint: Option<Checkpoint>, urgent: bool) -> Result<()> {
+    pub async fn send(&mut self, batch: Batch, checkpoint: Option<Checkpoint>, urgent: bool) -> Result<()> {
         let size = (batch.size() + 4096).min(self.capacity as usize) as u32;
         let room = self.room.clone().acquire_many_owned(size).await.ok();
-        let parcel = room.map(|_room| Parcel { batch, checkpoint, urgent, _room });
+        self.sent += 1;
+        let parcel = room.map(|_room| Parcel { batch, checkpoint, urgent, number: self.sent, _room });
         let sent = self.parcels.as_ref().zip(parcel).is_some_and(|(parcels, parcel)| parcels.send(parcel).is_ok());
         if sent { Ok(()) } else { Err(self.failure().await) }
     }
@@ -108,14 +121,15 @@ impl Sink {
     }
 }
 
-fn drain(destination: &mut dyn Destination, queue: &Receiver<Parcel>, announce: &watch::Sender<Lsn>) -> Result<()> {
+fn drain(destination: &mut dyn Destination, queue: &Receiver<Parcel>, announce: impl Fn(u64, Lsn)) -> Result<()> {
     let mut next = None;
     while let Some(mut parcel) = next.take().or_else(|| queue.recv().ok()) {
         let (began, mut bytes, mut urgent) = (Instant::now(), 0, false);
+        let mut number;
         let checkpoint = loop {
             destination.write(&parcel.batch)?;
             bytes += parcel.batch.size();
-            urgent |= parcel.urgent;
+            (urgent, number) = (urgent | parcel.urgent, parcel.number);
             let checkpoint = parcel.checkpoint.take();
             drop(parcel);
             let Some(checkpoint) = checkpoint else {
@@ -137,7 +151,7 @@ fn drain(destination: &mut dyn Destination, queue: &Receiver<Parcel>, announce: 
             }
         };
         destination.commit(&checkpoint)?;
-        announce.send_replace(checkpoint.position.lsn);
+        announce(number, checkpoint.position.lsn);
     }
     Ok(())
 }

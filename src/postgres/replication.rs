@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_postgres::config::SslMode as Negotiation;
 
 use super::connect::SESSION;
+use super::pace::Pace;
 use super::{Connector, server_error};
 use crate::error::{Error, Result, fatal, transient};
 use crate::model::{Lsn, quote};
@@ -34,6 +35,7 @@ pub(super) fn broken(error: std::io::Error) -> Error {
 pub struct Replication {
     pub(super) socket: Box<dyn Socket>,
     pub(super) input: BytesMut,
+    pub(super) pace: Pace,
 }
 
 pub struct System {
@@ -54,8 +56,10 @@ impl Replication {
     }
 
     async fn open(connector: &Connector) -> Result<Self> {
-        let (socket, binding) = secure(connector).await?;
-        let mut this = Self { socket, input: BytesMut::new() };
+        let socket = connector.socket().await?;
+        let pace = Pace::of(&socket);
+        let (socket, binding) = secure(connector, socket).await?;
+        let mut this = Self { socket, input: BytesMut::new(), pace };
         let database = &connector.database;
         let parameters = [
             ("user", &*database.user),
@@ -231,8 +235,10 @@ impl Replication {
 }
 
 /// Negotiates TLS, and gives the certificate's hash for SCRAM's channel binding.
-async fn secure(connector: &Connector) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
-    let mut socket = connector.socket().await?;
+async fn secure(
+    connector: &Connector,
+    mut socket: tokio::net::TcpStream,
+) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
     if connector.negotiation == Negotiation::Disable {
         return Ok((Box::new(socket), None));
     }

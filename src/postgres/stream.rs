@@ -94,7 +94,7 @@ impl Pump {
                     heard_at = Instant::now();
                     ready = self.split()?;
                 }
-                read = self.connection.socket.read_buf(&mut self.connection.input), if ready.is_none() => {
+                read = self.connection.pace.read(self.connection.socket.read_buf(&mut self.connection.input)), if ready.is_none() => {
                     if read.map_err(broken)? == 0 {
                         return Err(ended());
                     }

@@ -67,14 +67,14 @@ def parse_options() -> Namespace:
     add(
         "--stream-buffer",
         type=positive,
-        default=128 << 10,
+        default=64 << 10,
         metavar="BYTES",
         help="the bare slot stream's receive buffer",
     )
     add(
         "--stream-pause",
         type=int,
-        default=4,
+        default=20,
         metavar="MS",
         help="its wait after a read that empties the socket",
     )

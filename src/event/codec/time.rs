@@ -200,8 +200,8 @@ pub fn interval<F: Format>(format: &F, out: &mut Vec<u8>, text: &[u8], mode: Int
     while let Some(word) = words.next() {
         if word.contains(':') {
             // The hours stand apart, because the most negative interval has no positive twin.
-            let (hours, rest) = word.split_once(':')?;
-            let rest = calendar::parse_time(format!("0:{rest}").as_bytes())?;
+            let (hours, _) = word.split_once(':')?;
+            let rest = calendar::parse_minutes(&word.as_bytes()[hours.len()..])?;
             let whole = hours.parse::<i64>().ok()?.checked_mul(3600 * SECOND)?;
             micros = whole.checked_add(if word.starts_with('-') { -rest } else { rest })?;
             continue;

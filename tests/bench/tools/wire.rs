@@ -11,7 +11,7 @@ use postgres_protocol::message::frontend;
 use crate::{Result, env};
 
 /// A read of this size suggests that more is waiting.
-const FULL_READ: usize = 32 << 10;
+const FULL_READ: usize = 4 << 10;
 
 pub struct Wire {
     socket: TcpStream,
