@@ -47,6 +47,14 @@ impl Error {
             many => Err(Self::new(kind, format!("{} problems:\n- {}", many.len(), many.join("\n- ")))),
         }
     }
+
+    /// What `all` was given.
+    pub fn problems(&self) -> Vec<&str> {
+        match self.message.split_once(" problems:\n- ") {
+            Some((count, list)) if count.parse::<usize>().is_ok() => list.split("\n- ").collect(),
+            _ => vec![&self.message],
+        }
+    }
 }
 
 /// An error of another crate with its causes, which often hold the only useful words.

@@ -8,10 +8,12 @@ mod config;
 mod decode;
 mod error;
 mod event;
+mod http;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 mod kafka;
+mod logs;
 mod model;
 mod pipeline;
 mod postgres;

@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
@@ -9,6 +10,12 @@ use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static HAS_BARS: AtomicBool = AtomicBool::new(true);
+
+/// Progress is then logged, even on a terminal.
+pub fn hide_bars() {
+    HAS_BARS.store(false, Ordering::Relaxed);
+}
 
 /// Standard error, for text that must not run into a bar.
 pub struct Stderr;
@@ -36,7 +43,7 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(title: String, done: u64, expected: u64) -> Self {
-        let bar = std::io::stderr().is_terminal().then(|| {
+        let bar = (std::io::stderr().is_terminal() && HAS_BARS.load(Ordering::Relaxed)).then(|| {
             let style = ProgressStyle::with_template("{prefix} {wide_bar} {msg}")
                 .unwrap_or_else(|_| ProgressStyle::default_bar());
             BARS.add(ProgressBar::new(expected).with_style(style).with_prefix(title.clone()))

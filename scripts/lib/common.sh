@@ -33,6 +33,17 @@ need_build_tools() {
   pkg-config --exists openssl zlib || apt_install libssl-dev zlib1g-dev
 }
 
+# Exports KAFKA_CONNECT_CLIENT, a client for Kafka Connect's API that the tests drive pgwake with.
+need_connect_client() {
+  local dir=$CACHE/kafka-connect-py-1.0.0
+  export KAFKA_CONNECT_CLIENT=$dir/bin/kc
+  [ -x "$KAFKA_CONNECT_CLIENT" ] && return
+  need python3 python3
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  python3 -m venv "$dir"
+  "$dir/bin/pip" install -q kafka-connect-py==1.0.0 click==8.5.1 requests==2.34.2 >&2
+}
+
 # maven_jars DIR GROUP:ARTIFACT:VERSION...: the artifacts and all they depend on, fetched once.
 maven_jars() {
   local dir=$1 work group artifact version

@@ -5,15 +5,15 @@ mod run;
 mod snapshot;
 mod tail;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
 use crate::config::{self, Config, Properties, Purpose};
 use crate::error::{Kind, Result, fatal};
+use crate::logs;
 
 /// Captures PostgreSQL's changes and publishes them to Kafka, as Debezium does.
 #[derive(Parser)]
@@ -24,6 +24,9 @@ use crate::error::{Kind, Result, fatal};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// The form of the logs; json is one object on each line
+    #[arg(long, global = true, value_enum, value_name = "FORMAT", default_value = "text", env = "PGWAKE_LOG_FORMAT")]
+    log_format: logs::Format,
 }
 
 #[derive(Subcommand)]
@@ -68,14 +71,14 @@ impl Settings {
 /// Runs the `pgwake` command with the process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let filter = EnvFilter::try_from_env("PGWAKE_LOG").unwrap_or_else(|_| "pgwake=info".into());
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_ansi(std::io::stderr().is_terminal());
-    logs.with_writer(|| crate::progress::Stderr).init();
+    logs::init(cli.log_format);
     match execute(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(crate::progress::Stderr, "error: {error}");
+            match cli.log_format {
+                logs::Format::Text => drop(writeln!(crate::progress::Stderr, "error: {error}")),
+                logs::Format::Json => tracing::error!("{error}"),
+            }
             ExitCode::from(if error.kind == Kind::Config { 2 } else { 1 })
         }
     }

@@ -1,6 +1,6 @@
 //! `pgwake run`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -9,30 +9,85 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::Settings;
-use crate::config::{Config, Purpose};
+use crate::config::definition::Definition;
+use crate::config::worker::WorkerSettings;
+use crate::config::{Config, Properties, Purpose, file};
 use crate::error::{Result, fatal, misconfigured};
+use crate::http::Server;
 use crate::pipeline::Output;
-use crate::worker;
+use crate::worker::{self, Run, Worker};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A connector's configuration: flat JSON, Kafka Connect's register JSON, or .properties
-    #[arg(required = true, value_name = "FILE")]
+    /// A connector's configuration. With none, joins the group that --worker names
+    #[arg(required_unless_present_any = ["worker", "group"], value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Prints events as JSON lines from a temporary slot, with no Kafka and no registry
-    #[arg(long)]
+    #[arg(long, requires = "files", conflicts_with = "group")]
     stdout: bool,
+    /// Shares connectors with the other workers of group.id, and adds those of the files
+    #[arg(long)]
+    group: bool,
     #[command(flatten)]
     settings: Settings,
 }
 
+impl Arguments {
+    /// Each connector of the files, with its file.
+    fn connectors(&self, worker: Option<&Path>) -> Result<Vec<(&Path, Properties)>> {
+        let (overrides, mut all) = (self.settings.overrides()?, Vec::new());
+        for path in &self.files {
+            all.extend(file::load_all(path, worker, &overrides)?.into_iter().map(|properties| (&**path, properties)));
+        }
+        Ok(all)
+    }
+}
+
 pub async fn execute(arguments: Arguments) -> Result<()> {
-    let (output, purpose) =
-        if arguments.stdout { (Output::Stdout, Purpose::Local) } else { (Output::Kafka, Purpose::Publish) };
-    let connectors =
-        arguments.files.iter().map(|file| arguments.settings.load(file, purpose)).collect::<Result<Vec<_>>>()?;
-    for (index, (_, config)) in connectors.iter().enumerate().filter(|_| output == Output::Kafka) {
-        connectors[..index].iter().try_for_each(|(_, earlier)| check_apart(earlier, config))?;
+    let connectors = arguments.connectors(arguments.settings.worker.as_deref())?;
+    let listens = connectors.iter().any(|(_, it)| it.get("listeners").is_some_and(|urls| !urls.trim().is_empty()));
+    if arguments.stdout {
+        if listens {
+            tracing::warn!("listeners: has no effect with --stdout");
+        }
+        run_alone(connectors, Output::Stdout, Purpose::Local).await
+    } else if listens || arguments.group || connectors.is_empty() {
+        run_worker(&arguments).await
+    } else {
+        run_alone(connectors, Output::Kafka, Purpose::Publish).await
+    }
+}
+
+async fn run_worker(arguments: &Arguments) -> Result<()> {
+    let (paths, connectors): (Vec<_>, Vec<_>) = arguments.connectors(None)?.into_iter().unzip();
+    let base = arguments.settings.worker.as_deref().map(file::read_worker).transpose()?.unwrap_or_default();
+    let is_group = arguments.group || connectors.is_empty();
+    let settings = WorkerSettings::read(base, &connectors, &arguments.settings.overrides()?, is_group)?;
+    let mut seeds = Vec::<(_, Config)>::new();
+    for (path, properties) in paths.into_iter().zip(connectors) {
+        let definition = Definition::from_file(properties);
+        let (config, _) = settings.base.configure(&definition).map_err(|error| error.context(path.display()))?;
+        seeds.iter().try_for_each(|(_, earlier)| check_apart(earlier, &config))?;
+        seeds.push((definition, config));
+    }
+    settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let stop = stop_on_signal()?;
+    let server = Server::bind(&settings).await?;
+    let id = server.worker_id(&settings);
+    let worker = Arc::new(Worker::new(settings, id));
+    server.start(&worker);
+    worker.run(seeds, stop).await
+}
+
+/// With no API and no group: the process ends when its connectors have.
+async fn run_alone(files: Vec<(&Path, Properties)>, output: Output, purpose: Purpose) -> Result<()> {
+    let mut connectors = Vec::<(_, Config)>::new();
+    for (path, properties) in files {
+        let config = Config::parse(&properties, purpose).map_err(|error| error.context(path.display()))?;
+        if output == Output::Kafka {
+            connectors.iter().try_for_each(|(_, earlier)| check_apart(earlier, &config))?;
+        }
+        connectors.push((properties, config));
     }
     let stop = stop_on_signal()?;
     let several = connectors.len() > 1;
@@ -41,7 +96,8 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
         let span = if several { tracing::info_span!("connector", name = config.name) } else { tracing::Span::none() };
         span.in_scope(|| config.warnings.iter().for_each(|warning| tracing::warn!("{warning}")));
         let (stop, name) = (stop.clone(), config.name.clone());
-        let life = async move { worker::supervise(&properties, Arc::new(config), output, Arc::default(), stop).await };
+        let run = Run { output, vitals: Arc::default(), is_patient: false, lease: None };
+        let life = worker::supervise(run, Arc::new(config), move || Config::parse(&properties, purpose), || {}, stop);
         running.spawn(async move {
             life.instrument(span).await.map_err(|error| if several { error.context(name) } else { error })
         });

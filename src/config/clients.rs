@@ -146,7 +146,7 @@ impl Broker {
 }
 
 /// A number of partitions or replicas.
-fn count(scope: &Scope<'_>, key: &str, default: i32) -> i32 {
+pub(super) fn count(scope: &Scope<'_>, key: &str, default: i32) -> i32 {
     let Some(text) = scope.given(key) else { return default };
     text.parse().ok().filter(|&count| count == -1 || (1..=100_000).contains(&count)).unwrap_or_else(|| {
         scope.refuse(key, "must be a positive whole number, or -1 for the broker's default");

@@ -8,7 +8,7 @@ use super::reader::{Decl, Reader, Scope, choice, decl, one_of, split_list};
 pub(super) const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
 pub(super) const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
 pub(super) const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
-const SIMPLE_HEADER: &str = "org.apache.kafka.connect.storage.SimpleHeaderConverter";
+pub(super) const SIMPLE_HEADER: &str = "org.apache.kafka.connect.storage.SimpleHeaderConverter";
 
 pub(super) const CONVERTERS: &[Decl] = &[
     decl("key.converter", AVRO, "Confluent's `AvroConverter`, or Kafka's `JsonConverter` or `StringConverter`."),

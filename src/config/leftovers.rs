@@ -112,6 +112,8 @@ pub(super) const NO_EFFECT: &[&str] = &[
     "plugin.path",
     "plugin.discovery",
     ".plugin.version",
+    "group.config.topic",
+    "group.status.topic",
     "rest.",
     "listeners",
     "listeners.",

@@ -5,15 +5,18 @@
 
 mod clients;
 mod converter;
+pub mod definition;
 mod events;
 pub mod file;
 mod jaas;
 mod layers;
 mod leftovers;
 mod pattern;
+pub mod plugins;
 mod providers;
 mod reader;
 mod reference;
+pub mod secrets;
 mod security;
 mod show;
 mod slips;
@@ -22,6 +25,7 @@ mod synonyms;
 mod tls;
 pub mod transforms;
 mod tuning;
+pub mod worker;
 
 pub use clients::{Broker, TopicSettings};
 pub use converter::{Converter, Converters, RegistryAuth, RegistrySettings, SubjectStrategy};
@@ -123,6 +127,7 @@ impl Config {
         };
         config.keys = reader.asked();
         slips::find(&reader, properties);
+        worker::set_aside(&reader);
         leftovers::judge(&reader);
         let (mut problems, warnings) = reader.finish();
         config.warnings = warnings;

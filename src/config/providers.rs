@@ -19,12 +19,26 @@ pub fn resolve(properties: &Properties) -> (Properties, Properties) {
     (resolved, failures)
 }
 
+/// The provider and the argument of all that `expand` looks up. The API's allow-list relies on it.
+pub(super) fn references(mut rest: &str) -> impl Iterator<Item = (&str, &str)> {
+    std::iter::from_fn(move || {
+        let reference;
+        (_, reference, rest) = next_reference(rest)?;
+        Some(reference)
+    })
+    .filter_map(|reference| reference.split_once(':'))
+}
+
+/// The text before, inside and after the first `${...}`.
+fn next_reference(text: &str) -> Option<(&str, &str, &str)> {
+    let (before, rest) = text.split_once("${")?;
+    rest.split_once('}').map(|(reference, after)| (before, reference, after))
+}
+
 /// `spent` counts the references so far, and the bytes that they gave.
 fn expand(mut rest: &str, properties: &Properties, spent: &mut (usize, usize)) -> Result<String, String> {
     let mut out = String::new();
-    while let Some((before, (reference, after))) =
-        rest.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?)))
-    {
+    while let Some((before, reference, after)) = next_reference(rest) {
         out += before;
         match reference.split_once(':') {
             Some(_) if spent.0 >= MAX_REFERENCES || spent.1 > MAX_BYTES => {

@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 use super::reader::Decl;
-use super::{clients, converter, events, leftovers, security, source, synonyms, tls, transforms, tuning};
+use super::{clients, converter, events, leftovers, security, source, synonyms, tls, transforms, tuning, worker};
 
 pub(super) struct Section {
-    title: &'static str,
+    pub title: &'static str,
     pub prefix: &'static str,
     pub options: &'static [Decl],
 }
@@ -30,6 +30,8 @@ pub(super) const SECTIONS: &[Section] = &[
     section("Converters", "", converter::CONVERTERS),
     section("Avro converter", "`key.converter.` or `value.converter.`", converter::AVRO_OPTIONS),
     section("JSON converter", "`key.converter.`, `value.converter.` or `header.converter.`", converter::JSON_OPTIONS),
+    section("REST API", "", worker::REST),
+    section("Groups of workers", "", worker::GROUP),
     section("Older and other spellings", "", synonyms::OPTIONS),
     section("Transforms", "", transforms::CHAIN),
 ];

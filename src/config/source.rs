@@ -122,6 +122,8 @@ pub struct Capture {
     pub slot: String,
     pub slot_failover: bool,
     pub drop_slot_on_stop: bool,
+    /// The same key. It still holds where the worker, and not each session, drops the slot.
+    pub slot_may_be_gone: bool,
     pub slot_patience: Duration,
     pub status_interval: Duration,
     pub publication: String,
@@ -169,6 +171,7 @@ impl Capture {
             slot,
             slot_failover: scope.flag("slot.failover"),
             drop_slot_on_stop: scope.flag("slot.drop.on.stop"),
+            slot_may_be_gone: scope.flag("slot.drop.on.stop"),
             slot_patience: scope.millis("slot.retry.delay.ms").saturating_mul(retries),
             status_interval: scope.millis("status.update.interval.ms"),
             publication,

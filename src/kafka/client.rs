@@ -8,9 +8,10 @@ use rdkafka::admin::AdminClient;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{ProducerContext, ThreadedProducer};
+use rdkafka::producer::{FutureProducer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::election::Lease;
 use super::security::{self, Refusal};
 use crate::config::{Broker, Clients, Config, Security};
 use crate::error::{Error, Kind, Result, fatal, misconfigured, transient};
@@ -18,12 +19,24 @@ use crate::error::{Error, Kind, Result, fatal, misconfigured, transient};
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const FENCED: &str = "another instance with the same name and group.id has taken over; run only one";
 
+impl Error {
+    pub fn is_fenced(&self) -> bool {
+        self.message.contains(FENCED)
+    }
+}
+
 /// A kind of client. As in Kafka Connect, each may log in as a principal of its own.
 pub(super) trait Role {
     fn security(clients: &Clients) -> &Security;
 }
 
 impl<C: ProducerContext + 'static> Role for ThreadedProducer<C> {
+    fn security(clients: &Clients) -> &Security {
+        &clients.producer
+    }
+}
+
+impl<C: ClientContext + 'static> Role for FutureProducer<C> {
     fn security(clients: &Clients) -> &Security {
         &clients.producer
     }
@@ -46,6 +59,8 @@ impl<C: ConsumerContext> Role for BaseConsumer<C> {
 pub struct Cluster {
     pub broker: Arc<Broker>,
     client_id: String,
+    /// In a group, the right to run the connector.
+    pub(super) lease: Option<Lease>,
     complaint: Arc<Mutex<String>>,
     /// A complaint that no client will get past with the credentials it has.
     refusal: Arc<Mutex<Option<(Refusal, String)>>>,
@@ -77,10 +92,14 @@ impl ConsumerContext for Cluster {}
 
 impl Cluster {
     pub fn new(config: &Config) -> Self {
-        let client_id = format!("pgwake-{}", config.name);
+        Self::of(&config.broker, &config.name)
+    }
+
+    pub fn of(broker: &Broker, name: &str) -> Self {
         Self {
-            broker: Arc::new(config.broker.clone()),
-            client_id,
+            broker: Arc::new(broker.clone()),
+            client_id: format!("pgwake-{name}"),
+            lease: None,
             complaint: Arc::default(),
             refusal: Arc::default(),
             cancelled: Arc::default(),
@@ -92,6 +111,11 @@ impl Cluster {
         let mut this = self.clone();
         Arc::make_mut(&mut this.broker).clients = self.broker.signals.clone();
         this
+    }
+
+    #[must_use]
+    pub fn under(self, lease: Option<Lease>) -> Self {
+        Self { lease, ..self }
     }
 
     /// Makes calls that wait in steps return.

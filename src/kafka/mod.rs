@@ -1,13 +1,21 @@
 //! Everything that talks to Kafka. librdkafka's calls block, so all of this runs off the runtime's threads.
 
+pub mod alter;
 mod client;
 pub mod consumer;
+pub mod election;
+pub mod journal;
 pub mod offsets;
 pub mod producer;
 mod security;
 pub mod topics;
 
 pub use client::Cluster;
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> crate::error::Result<()> {
+    let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
+    spawned.map(drop).map_err(|error| crate::error::transient!("cannot start a thread: {error}"))
+}
 
 /// The partition that Java's producer picks for a key.
 pub fn partition_for(key: &[u8], partitions: usize) -> i32 {

@@ -71,7 +71,7 @@ impl OffsetStore {
 
     /// The newest record of each wanted key in any partition: the topic may have grown since a key
     /// was written, or someone may have spelled it with spaces.
-    fn latest_anywhere(&self, name: impl Fn(&[u8]) -> Option<String>) -> Result<BTreeMap<String, Stored>> {
+    pub(super) fn latest_anywhere(&self, name: impl Fn(&[u8]) -> Option<String>) -> Result<BTreeMap<String, Stored>> {
         let mut found = BTreeMap::<String, (i64, Stored)>::new();
         for (partition, &end) in (0..).zip(&self.ends) {
             let mut here = BTreeMap::new();

@@ -104,13 +104,18 @@ impl KafkaWriter {
             began: None,
             settled_at: Instant::now(),
         };
+        this.confirm_lease()?;
         if broker.exactly_once {
             this.persist(&format!("starting transactions as {id}"), |producer| producer.init_transactions(STEP)).map_err(|error| {
                 let hint = "; on fewer than three brokers, lower their transaction.state.log.replication.factor and transaction.state.log.min.isr, or set exactly.once.source.support=disabled";
                 Error::new(error.kind, error.message.clone() + if error.message.contains("no answer") { hint } else { "" })
             })?;
         }
-        Ok(this)
+        this.confirm_lease().map(|()| this)
+    }
+
+    fn confirm_lease(&self) -> Result<()> {
+        self.cluster.lease.as_ref().map_or(Ok(()), |lease| lease.confirm())
     }
 
     /// Repeats a call that may be resumed, for as long as a transaction may last.
@@ -228,7 +233,7 @@ impl KafkaWriter {
         let error =
             refusal.filter(|refusal| refusal.kind == Kind::Fatal && error.kind == Kind::Transient).unwrap_or(error);
         // The broker fences the producer of an expired transaction in the same way as a replaced one.
-        if expired && error.message.contains(super::client::FENCED) {
+        if expired && error.is_fenced() {
             return transient!("a Kafka transaction outlasted its timeout of {} seconds", timeout.as_secs());
         }
         error
@@ -278,8 +283,25 @@ impl KafkaWriter {
         pages.iter().try_for_each(|page| self.send_offset(page))?;
         if self.began.is_none() {
             self.flush()?;
+            // Nothing else keeps a former owner from putting the offset back.
+            self.confirm_lease()?;
         }
         self.send_offset(&offset)?;
+        self.end()
+    }
+
+    /// Writes records of the offsets topic as they are, in order. `None` removes a key.
+    pub fn store(&mut self, records: &[(&str, Option<&[u8]>)]) -> Result<()> {
+        self.begin()?;
+        for &(key, value) in records {
+            let mut record = BaseRecord::to(&self.cluster.broker.offsets_topic).key(key.as_bytes());
+            record.payload = value;
+            self.send(record, "the offset").and_then(|()| self.flush())?;
+        }
+        self.end()
+    }
+
+    fn end(&mut self) -> Result<()> {
         self.flush()?;
         if self.began.is_some() {
             let asked = Instant::now();

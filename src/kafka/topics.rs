@@ -100,12 +100,16 @@ impl Topics {
     /// Creates the offsets topic if need be, and gives its number of partitions.
     pub fn prepare_offsets(&self) -> Result<usize> {
         let broker = &self.cluster.broker;
-        let topic = &*broker.offsets_topic;
+        self.prepare_compacted("offset.storage.topic", &broker.offsets_topic, &broker.offsets_settings)
+    }
+
+    /// The same for any topic that must keep each key's last record. `key` is the option that names it.
+    pub fn prepare_compacted(&self, key: &str, topic: &str, settings: &TopicSettings) -> Result<usize> {
         if self.partitions(topic)?.is_none() {
-            self.create(&[(topic, broker.offsets_settings.clone())].into())?;
+            self.create(&[(topic, settings.clone())].into())?;
         } else if let Some(policy) = self.cleanup_policy(topic)?.filter(|policy| policy != "compact") {
             return Err(misconfigured!(
-                "offset.storage.topic: {topic} has cleanup.policy={policy}, which would delete offsets; set it to compact"
+                "{key}: {topic} has cleanup.policy={policy}, which would delete its records; set it to compact"
             ));
         }
         self.partitions(topic)?.ok_or_else(|| transient!("the topic {topic} has disappeared"))
@@ -131,6 +135,13 @@ impl Topics {
         let creation = &self.cluster.broker.topics;
         let mut missing = BTreeMap::new();
         for route in new {
+            if self.cluster.lease.as_ref().is_some_and(|lease| lease.reserves(&route.topic)) {
+                return Err(fatal!(
+                    "{}: the topic {} is the group's own; route it elsewhere",
+                    route.origin,
+                    route.topic
+                ));
+            }
             if creation.enabled && self.partitions(&route.topic)?.is_none() {
                 let settings: &mut TopicSettings =
                     missing.entry(&*route.topic).or_insert_with(|| creation.settings(&route.topic).clone());

@@ -41,13 +41,13 @@ pub enum Output {
 /// a snapshot-only connector has finished.
 pub async fn run(
     config: Arc<Config>,
+    cluster: crate::kafka::Cluster,
     output: Output,
     is_retry: bool,
     vitals: Arc<Vitals>,
     mut stop: watch::Receiver<bool>,
     started: impl FnOnce(),
 ) -> Result<()> {
-    let cluster = crate::kafka::Cluster::new(&config);
     let session = tokio::select! {
         session = startup::start(config, output, is_retry, &cluster, &vitals) => session,
         () = stopped(&mut stop) => Ok(None),

@@ -168,13 +168,7 @@ impl Session {
         }
         if unwanted && !self.source.temporary {
             self.replication = None;
-            let deadline = Instant::now() + Duration::from_secs(5);
-            while let Err(error) = Slot::drop(&self.source.control, &self.source.slot).await {
-                if !error.has_sqlstate("55006") || Instant::now() > deadline {
-                    return Err(error);
-                }
-                sleep(Duration::from_millis(50)).await;
-            }
+            Slot::drop_when_free(&self.source.control, &self.source.slot).await?;
         }
         Ok(())
     }

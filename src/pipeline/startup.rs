@@ -246,7 +246,7 @@ async fn attach(
         (stored.is_some() && change.creates).then(|| format!("the publication {} no longer exists", source.publication))
     });
     if let Some(gap) = &gap {
-        let expected = config.capture.drop_slot_on_stop && slot.is_none();
+        let expected = config.capture.slot_may_be_gone && slot.is_none();
         if !expected && !matches!(config.snapshot.mode, SnapshotMode::WhenNeeded | SnapshotMode::Always) {
             return Err(fatal!(
                 "slot {name}: {gap}, so changes would be missed; set snapshot.mode=when_needed to make a new slot and read the tables again"

@@ -1,5 +1,7 @@
 //! The replication slot.
 
+use std::time::{Duration, Instant};
+
 use serde::Deserialize;
 
 use super::{Connection, literal};
@@ -33,6 +35,18 @@ impl Slot {
                 "the slot {name} uses the plug-in {plugin}, and pgwake reads only pgoutput; choose a new slot.name and name, which takes a new snapshot, then drop the old slot"
             )),
             _ => Err(fatal!("the slot {name} is physical, or belongs to another database; choose another slot.name")),
+        }
+    }
+
+    /// A WAL sender takes a moment to notice that its client has gone.
+    pub async fn drop_when_free(connection: &Connection, name: &str) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(5);
+        loop {
+            match Self::drop(connection, name).await {
+                Err(error) if error.has_sqlstate("55006") && Instant::now() < deadline => {}
+                result => return result,
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 

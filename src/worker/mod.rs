@@ -1,58 +1,240 @@
-//! A connector's life: sessions, and the pauses between them.
+//! A process that runs connectors as the API and, in a group, the other workers direct.
 
-use std::sync::Arc;
-use std::time::Duration;
+mod commands;
+mod offsets;
+mod owner;
+mod roster;
+mod store;
+mod supervise;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use crate::config::{Config, Properties, Purpose};
-use crate::error::{Kind, Result};
-use crate::pipeline::{self, Output};
+use tokio::sync::{OnceCell, watch};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+pub use commands::{Refusal, Write};
+pub use roster::{Entry, State};
+use store::Store;
+pub use supervise::{Run, supervise};
+
+use crate::config::Config;
+use crate::config::definition::Definition;
+use crate::config::secrets::Scrubber;
+use crate::config::worker::WorkerSettings;
+use crate::error::{Error, Kind, Result, fatal, transient};
+use crate::kafka::Cluster;
+use crate::kafka::journal::Journal;
+use crate::pipeline::{blocking, stopped};
 use crate::vitals::Vitals;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// A session that lasted this long was a recovery, and the next failure is a new one.
-const HEALTHY: Duration = Duration::from_secs(30);
+pub struct Worker {
+    pub settings: WorkerSettings,
+    /// As statuses show it.
+    pub id: String,
+    cluster: Cluster,
+    cluster_id: OnceCell<String>,
+    store: Arc<Store>,
+    /// `Err` while it starts or stops.
+    phase: watch::Sender<Result<()>>,
+    /// The connectors that it attends to.
+    posts: Mutex<HashMap<String, Post>>,
+    /// Keeps a connector from starting while this worker changes its offsets.
+    altering: tokio::sync::RwLock<()>,
+}
 
-/// Runs a connector until it is stopped or fails for good.
-///
-/// A failure before the first session is under way is final, so that a wrong address is reported
-/// and not retried. Later, a transient failure leads to a new session from the committed offset.
-pub async fn supervise(
-    properties: &Properties,
-    mut config: Arc<Config>,
-    output: Output,
-    vitals: Arc<Vitals>,
-    mut stop: watch::Receiver<bool>,
-) -> Result<()> {
-    let (mut has_run, mut failures) = (false, 0_u64);
-    loop {
-        let mut started = None;
-        let Err(error) = pipeline::run(config.clone(), output, has_run, vitals.clone(), stop.clone(), || {
-            started = Some(Instant::now())
-        })
-        .await
-        else {
-            return Ok(());
-        };
-        has_run |= started.is_some();
-        failures = if started.is_some_and(|at| at.elapsed() >= HEALTHY) { 1 } else { failures + 1 };
-        // A temporary slot has gone with its session.
-        let can_resume = has_run && output == Output::Kafka && error.kind == Kind::Transient;
-        if !can_resume || *stop.borrow() || config.max_retries.is_some_and(|limit| failures > limit) {
-            return Err(error);
+#[derive(Default)]
+struct Post {
+    /// While this worker is the owner.
+    vitals: Option<Arc<Vitals>>,
+    scrubber: Scrubber,
+    /// Why it cannot take part in the election.
+    obstacle: Option<Error>,
+}
+
+/// A connector as any worker sees it.
+#[expect(dead_code, reason = "for metrics")]
+pub struct Connector {
+    pub name: String,
+    /// `topic.prefix`.
+    pub prefix: String,
+    pub state: State,
+    pub target: State,
+    /// Why it is not running.
+    pub trace: Option<String>,
+    /// Its owner, if that is alive.
+    pub worker: Option<String>,
+    /// `Some` if this worker is the owner.
+    pub vitals: Option<Arc<Vitals>>,
+    /// The owner has acted on the last change.
+    is_current: bool,
+}
+
+#[expect(dead_code, reason = "for metrics")]
+pub struct Overview {
+    pub connectors: Vec<Connector>,
+    /// Some connector of the group has no owner.
+    pub is_rebalancing: bool,
+}
+
+impl Worker {
+    pub fn new(settings: WorkerSettings, id: String) -> Self {
+        Self {
+            id,
+            cluster: Cluster::of(&settings.broker, "worker"),
+            cluster_id: OnceCell::new(),
+            store: Arc::new(Store::new(&settings.broker.group)),
+            phase: watch::Sender::new(Err(transient!("the worker is starting"))),
+            posts: Mutex::default(),
+            altering: tokio::sync::RwLock::default(),
+            settings,
         }
-        let pause = (FIRST_PAUSE * (1 << (failures - 1).min(10))).min(config.retry_wait);
-        tracing::warn!("{error}; resuming from the committed offset in {:.1} s", pause.as_secs_f64());
+    }
+
+    /// Runs until `stop`. `seeds` are the connectors of the files.
+    pub async fn run(self: Arc<Self>, seeds: Vec<(Definition, Config)>, mut stop: watch::Receiver<bool>) -> Result<()> {
         tokio::select! {
-            () = sleep(pause) => {}
-            () = pipeline::stopped(&mut stop) => return Ok(()),
+            started = self.start(&seeds) => started?,
+            () = stopped(&mut stop) => return Ok(()),
         }
-        // Providers are asked again, since a password may have been rotated.
-        match Config::parse(properties, Purpose::Publish) {
-            Ok(fresh) => config = Arc::new(fresh),
-            Err(error) => tracing::warn!("the configuration could not be read again, so the last one is kept: {error}"),
+        drop(seeds);
+        let (mut owners, mut revised) = (JoinSet::new(), self.store.revised.subscribe());
+        let (mut attended, mut outcome) = (HashMap::new(), Ok(()));
+        loop {
+            let is_stopping = *stop.borrow();
+            if is_stopping {
+                self.phase.send_modify(|phase| *phase = Err(transient!("the worker is stopping")));
+                if owners.is_empty() {
+                    return outcome;
+                }
+            }
+            let names: Vec<_> = self.store.roster().entries().map(|(name, ..)| name.clone()).collect();
+            for name in names {
+                if !is_stopping && !self.posts().contains_key(&name) {
+                    self.posts().insert(name.clone(), Post::default());
+                    let span = tracing::info_span!("connector", connector = name);
+                    let task = owners.spawn(owner::attend(self.clone(), name.clone(), stop.clone()).instrument(span));
+                    attended.insert(task.id(), name);
+                }
+            }
+            tokio::select! {
+                _ = revised.changed() => {}
+                () = stopped(&mut stop), if !is_stopping => {}
+                Some(ended) = owners.join_next_with_id() => {
+                    let (task, result) = ended.map_err(|error| fatal!("internal error: {error}"))?;
+                    let name = attended.remove(&task).unwrap_or_default();
+                    self.posts().remove(&name);
+                    outcome = outcome.and(result.map_err(|error| error.context(name)));
+                }
+            }
         }
+    }
+
+    async fn start(&self, seeds: &[(Definition, Config)]) -> Result<()> {
+        let attempt = async || {
+            if let Some(group) = &self.settings.group {
+                self.store.open(&self.cluster, group).await?;
+                tracing::info!("working as {} in the group {}", self.id, self.settings.broker.group);
+            }
+            for (definition, config) in seeds {
+                self.seed(definition, config).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        while let Err(error) = attempt().await {
+            if error.kind != Kind::Transient {
+                return Err(error);
+            }
+            tracing::warn!("{error}; trying again");
+            self.phase.send_modify(|phase| *phase = Err(error.context("the worker is starting")));
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        self.phase.send_modify(|phase| *phase = Ok(()));
+        Ok(())
+    }
+
+    fn posts(&self) -> MutexGuard<'_, HashMap<String, Post>> {
+        self.posts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether it has started and is not stopping. Asks no server.
+    pub fn phase(&self) -> Result<()> {
+        self.phase.borrow().clone()
+    }
+
+    /// Makes what follows see every change that any worker has answered for.
+    pub async fn sync(&self) -> Result<()> {
+        let mut phase = self.phase.subscribe();
+        let _ = tokio::time::timeout(Duration::from_secs(10), phase.wait_for(Result::is_ok)).await;
+        self.phase()?;
+        self.store.sync().await
+    }
+
+    pub async fn cluster_id(&self) -> Option<&String> {
+        let cluster = self.cluster.clone();
+        let ask = || blocking(move || Journal::cluster_id(&cluster).ok_or_else(|| transient!("no answer")));
+        self.cluster_id.get_or_try_init(ask).await.ok()
+    }
+
+    pub fn entry(&self, name: &str) -> Option<Entry> {
+        self.store.roster().entry(name).cloned()
+    }
+
+    pub fn entries(&self) -> BTreeMap<String, Entry> {
+        self.store.roster().entries().map(|(name, _, entry)| (name.clone(), entry.clone())).collect()
+    }
+
+    pub fn topics(&self, name: &str) -> Vec<String> {
+        let roster = self.store.roster();
+        let since = roster.entry(name).map(|entry| entry.topics_since);
+        roster.topics(name).filter(|(_, other)| Some(*other) == since).map(|(topic, _)| topic.clone()).collect()
+    }
+
+    /// Every connector, from memory.
+    pub fn overview(&self) -> Overview {
+        let connectors = self.connectors(None);
+        let is_rebalancing = self.settings.group.is_some() && connectors.iter().any(|it| it.worker.is_none());
+        Overview { connectors, is_rebalancing }
+    }
+
+    pub fn connector(&self, name: &str) -> Option<Connector> {
+        self.connectors(Some(name)).pop()
+    }
+
+    fn connectors(&self, only: Option<&str>) -> Vec<Connector> {
+        let patience = self.settings.group.as_ref().map_or(Duration::MAX, |group| group.session_timeout);
+        let (posts, roster, now) = (self.posts(), self.store.roster(), Instant::now());
+        let view = |(name, revision, entry): (&String, u64, &Entry)| {
+            let status = roster.live_status(name, now, patience).filter(|status| status.revision >= entry.born);
+            let post = posts.get(name);
+            let vitals = post.and_then(|post| post.vitals.clone());
+            let (state, trace) = match status {
+                None if entry.target != State::Running => (entry.target, None),
+                None => (State::Unassigned, post.and_then(|post| Some(post.obstacle.as_ref()?.to_string()))),
+                Some(status) if status.revision < entry.run && entry.target == State::Running => {
+                    (State::Restarting, None)
+                }
+                Some(status) => match post.zip(vitals.as_ref().and_then(|vitals| vitals.trouble())) {
+                    // The status may be held up by the very same trouble.
+                    Some((post, trouble)) if status.state == State::Running => {
+                        (State::Restarting, Some(post.scrubber.scrub(&trouble)))
+                    }
+                    _ => (status.state, status.trace.clone()),
+                },
+            };
+            Connector {
+                name: name.clone(),
+                prefix: entry.prefix.clone(),
+                target: entry.target,
+                worker: status.and_then(|status| status.worker.clone()),
+                is_current: status.is_some_and(|status| status.revision >= revision),
+                state,
+                trace,
+                vitals,
+            }
+        };
+        roster.entries().filter(|(name, ..)| only.is_none_or(|only| only == *name)).map(view).collect()
     }
 }

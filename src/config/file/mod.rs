@@ -90,7 +90,7 @@ fn set_group_heartbeat_aside(worker: &mut Properties) {
 
 /// As in Kafka Connect, a connector that names a converter inherits none of the worker's settings
 /// for it. The registry's address is the exception, since without one it could not run at all.
-fn layer(mut worker: Properties, connector: Properties) -> Properties {
+pub(super) fn layer(mut worker: Properties, connector: Properties) -> Properties {
     for converter in ["key.converter", "value.converter", "header.converter"] {
         let (prefix, url) = (format!("{converter}."), format!("{converter}.schema.registry.url"));
         let has_url = connector.contains_key(&url) || connector.contains_key("schema.registry.url");

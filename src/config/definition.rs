@@ -1,0 +1,271 @@
+//! A connector's own keys over its worker's, and the limits on keys that came over REST.
+//!
+//! Whoever writes a file on the worker is trusted with all that the worker can reach. A caller of
+//! the API is not: it gets the providers that the worker allows, and never the worker's
+//! credentials at an address of its own.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path};
+
+use serde::{Deserialize, Serialize};
+
+use super::pattern::Pattern;
+use super::providers;
+use super::reader::{Properties, split_list};
+use super::secrets::{Peer, Scrubber, is_secret};
+use super::worker::{OverridePolicy, is_client_key, is_worker_key};
+use super::{Config, Purpose, file};
+use crate::error::{Error, Kind, Result};
+
+/// A connector's own keys, with references unresolved.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definition {
+    pub config: Properties,
+    /// The keys that still are as a file gave them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub vouched: BTreeSet<String>,
+    /// A digest of the file that last set it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+}
+
+impl Definition {
+    pub fn from_file(mut config: Properties) -> Self {
+        config.retain(|key, _| !is_worker_key(key));
+        let digest = hex::encode(openssl::sha::sha256(serde_json::json!(config).to_string().as_bytes()));
+        Self { vouched: config.keys().cloned().collect(), config, file: Some(digest) }
+    }
+
+    /// What a caller of the API makes of it.
+    #[must_use]
+    pub fn edited(&self, config: Properties) -> Self {
+        let moved = Peer::ALL.map(|peer| peer.has_moved(&self.config, &config));
+        let stands = |key: &&String| config.get(*key) == self.config.get(*key) && !moved[Peer::of(key) as usize];
+        Self { vouched: self.vouched.iter().filter(stands).cloned().collect(), file: self.file.clone(), config }
+    }
+}
+
+pub struct Base {
+    /// The worker's file, which lies beneath a connector from a file.
+    pub(super) beneath_files: Properties,
+    /// The same with `--set`, and with the Kafka settings of the first connector file.
+    pub(super) beneath_others: Properties,
+    pub(super) policy: OverridePolicy,
+    pub(super) overridable: Vec<String>,
+    /// Topics that no connector may write to.
+    pub(super) reserved: Vec<String>,
+}
+
+impl Base {
+    /// Resolves providers afresh. Messages are scrubbed already.
+    pub fn configure(&self, definition: &Definition) -> Result<(Config, Scrubber)> {
+        let (mut problems, mut warnings) = (Vec::new(), Vec::new());
+        let mut worker = if definition.file.is_some() { &self.beneath_files } else { &self.beneath_others }.clone();
+        let mut own = definition.config.clone();
+        let is_foreign = |key: &str| definition.config.contains_key(key) && !definition.vouched.contains(key);
+        own.retain(|key, _| {
+            let is_ignored = is_foreign(key) && (key.starts_with("config.providers") || is_worker_key(key));
+            warnings.extend(is_ignored.then(|| format!("{key}: is ignored; only the worker's file can set it")));
+            !is_ignored
+        });
+        for (key, value) in own.iter().filter(|(key, _)| is_foreign(key)) {
+            let stray =
+                || providers::references(value).find_map(|(provider, argument)| self.admit(provider, argument).err());
+            problems.extend(self.objection(key, value).or_else(stray).map(|why| format!("{key}: {why}")));
+        }
+        for peer in Peer::ALL {
+            let all = file::layer(worker.clone(), own.clone());
+            let known = |word, value| {
+                let mut known = Peer::ALL.into_iter().flat_map(|peer| peer.addresses(&self.beneath_others));
+                known.any(|(_, other_word, other)| (other_word, other) == (word, value))
+            };
+            let mut addresses = peer.addresses(&all);
+            let Some((address, ..)) = addresses.find(|&(key, word, value)| is_foreign(key) && !known(word, value))
+            else {
+                continue;
+            };
+            worker.retain(|key, value| {
+                let is_withheld = Peer::of(key) == peer && is_credential(key, value) && !own.contains_key(key);
+                warnings.extend(
+                    is_withheld
+                        .then(|| format!("{key}: the worker's is not used, since {address} names another address")),
+                );
+                !is_withheld
+            });
+        }
+        let hide = |scrubber: &Scrubber, error: Error| Error::new(error.kind, scrubber.scrub(&error.message));
+        Error::all(Kind::Config, &problems).map_err(|error| hide(&Scrubber::new(&own, &own), error))?;
+        let foreign: BTreeSet<_> = own.keys().filter(|key| is_foreign(key)).cloned().collect();
+        let all = file::layer(worker, own);
+        let (resolved, _) = providers::resolve(&all);
+        let scrubber = Scrubber::new(&all, &resolved);
+        // Only now is it known what a reference has made of an address.
+        for key in foreign.iter().filter(|key| key.ends_with(".url")) {
+            if resolved.get(key).is_some_and(|url| url.trim().to_lowercase().starts_with("file:")) {
+                problems.push(format!("{key}: only the worker's file can name a file here"));
+            }
+        }
+        Error::all(Kind::Config, &problems)?;
+        let mut config = Config::parse(&all, Purpose::Publish).map_err(|error| hide(&scrubber, error))?;
+        if self.reserved.contains(&config.broker.offsets_topic) {
+            problems.push("offset.storage.topic: is one of the group's own topics; name another".into());
+        }
+        config.warnings = config.warnings.iter().chain(&warnings).map(|warning| scrubber.scrub(warning)).collect();
+        Error::all(Kind::Config, &problems).map(|()| (config, scrubber))
+    }
+
+    fn objection(&self, key: &str, value: &str) -> Option<String> {
+        let setting = ["producer.override.", "consumer.override.", "admin.override."]
+            .iter()
+            .find_map(|prefix| key.strip_prefix(prefix));
+        let is_same = self.beneath_others.get(key).is_some_and(|other| other.trim() == value.trim());
+        if key == "group.id" && !is_same {
+            return Some("must be the worker's; leave it out".into());
+        }
+        let setting = setting.or_else(|| (is_client_key(key) && !is_same).then_some(key))?;
+        let is_allowed = match self.policy {
+            OverridePolicy::All => true,
+            OverridePolicy::None => false,
+            OverridePolicy::Principal => ["security.protocol", "sasl.mechanism", "sasl.jaas.config"].contains(&setting),
+            OverridePolicy::Allowlist => self.overridable.iter().any(|allowed| allowed == setting),
+        };
+        (!is_allowed).then(|| "the worker's connector.client.config.override.policy does not allow it".into())
+    }
+
+    /// The refusal is the same whether the variable or the file exists or not.
+    fn admit(&self, provider: &str, argument: &str) -> Result<(), String> {
+        let place = argument.rsplit_once(':').filter(|(path, _)| !path.is_empty());
+        let key =
+            format!("config.providers.{provider}.param.{}", place.map_or("allowlist.pattern", |_| "allowed.paths"));
+        let allowed = self.beneath_others.get(&key).map_or("", |allowed| allowed.trim());
+        let is_allowed = match place {
+            None => {
+                !allowed.is_empty()
+                    && Pattern::exact(allowed).is_ok_and(|it| it.matches(argument.trim_start_matches(':')))
+            }
+            // The last part is a key of a file, or a file of a folder.
+            Some((path, last)) => split_list(allowed, ',')
+                .iter()
+                .map(Path::new)
+                .any(|root| lies_within(Path::new(path), root) && lies_within(&Path::new(path).join(last), root)),
+        };
+        is_allowed.then_some(()).ok_or(format!("over REST, a reference must lie within the worker's {key}"))
+    }
+}
+
+fn lies_within(path: &Path, root: &Path) -> bool {
+    if !path.starts_with(root) || path.components().any(|part| part == Component::ParentDir) {
+        return false;
+    }
+    // A file that is missing is judged by its nearest folder, and then reported as missing.
+    let real = path.ancestors().find(|it| it.symlink_metadata().is_ok()).and_then(|it| it.canonicalize().ok());
+    real.zip(root.canonicalize().ok()).is_some_and(|(real, root)| real.starts_with(root))
+}
+
+/// Whether it takes part in proving who the worker is.
+fn is_credential(key: &str, value: &str) -> bool {
+    const WORDS: &[&str] = &["sasl.", "keystore.", "sslcert", "sslkey", "basic.auth.", "bearer.auth."];
+    !key.contains("truststore")
+        && !key.starts_with("config.providers")
+        && (is_secret(key, value) || WORDS.iter().any(|word| key.contains(word)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Converter, RegistryAuth};
+
+    fn properties(pairs: &[(&str, &str)]) -> Properties {
+        pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    }
+
+    fn base(extra: &[(&str, &str)]) -> Base {
+        let common = [("bootstrap.servers", "127.0.0.1:1"), ("schema.registry.url", "http://127.0.0.1:2")];
+        let worker = properties(&[&common, extra].concat());
+        crate::config::worker::WorkerSettings::read(worker, &[], &[], false).unwrap().base
+    }
+
+    fn connector(extra: &[(&str, &str)]) -> Properties {
+        let base =
+            [("database.hostname", "db"), ("database.user", "u"), ("database.dbname", "d"), ("topic.prefix", "p")];
+        properties(&[&base, extra].concat())
+    }
+
+    fn over_rest(base: &Base, extra: &[(&str, &str)]) -> Result<Config, String> {
+        let definition = Definition::default().edited(connector(extra));
+        base.configure(&definition).map(|(config, _)| config).map_err(|error| error.message)
+    }
+
+    #[test]
+    fn providers_reach_only_what_the_worker_allows() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().to_str().unwrap();
+        std::fs::create_dir(format!("{root}/open")).unwrap();
+        for file in ["open/a", "closed", "opened"] {
+            std::fs::write(format!("{root}/{file}"), "key=value").unwrap();
+        }
+        std::os::unix::fs::symlink(format!("{root}/closed"), format!("{root}/open/out")).unwrap();
+        std::os::unix::fs::symlink("a", format!("{root}/open/in")).unwrap();
+        let open = format!("{root}/open");
+        let base = base(&[
+            ("config.providers.file.param.allowed.paths", &open),
+            ("config.providers.directory.param.allowed.paths", &open),
+            ("config.providers.env.param.allowlist.pattern", "CARGO_PKG_N.*"),
+        ]);
+        let user = |value: &str| {
+            let tricks = [
+                ("database.user", value),
+                ("config.providers.file.param.allowed.paths", "/"),
+                ("config.providers.mine.class", "org.apache.kafka.common.config.provider.FileConfigProvider"),
+                ("config.providers.mine.param.allowed.paths", "/"),
+            ];
+            over_rest(&base, &tricks).map(|config| config.database.user)
+        };
+        assert_eq!(user(&format!("${{file:{open}/in:key}}")).unwrap(), "value");
+        assert_eq!(user("${env:CARGO_PKG_NAME}").unwrap(), "pgwake");
+        for reference in [
+            "${env:CARGO_PKG_VERSION}".into(),
+            format!("${{file:{root}/closed:key}}"),
+            format!("${{file:{root}/opened:key}}"),
+            format!("${{file:{root}/missing:key}}"),
+            format!("${{file:{open}/../closed:key}}"),
+            format!("${{file:{open}/out:key}}"),
+            format!("${{directory:{open}:../closed}}"),
+            format!("${{directory:{open}:{root}/closed}}"),
+        ] {
+            assert!(user(&reference).unwrap_err().contains("over REST"), "{reference}");
+        }
+        assert!(user(&format!("${{mine:{root}/closed:key}}")).is_err());
+    }
+
+    #[test]
+    fn a_reference_from_a_file_lasts_until_its_address_changes() {
+        let (base, reference) = (base(&[]), ("database.password", "${env:CARGO_PKG_NAME}"));
+        let seeded = Definition::from_file(connector(&[reference]));
+        let base = Base { beneath_files: base.beneath_others.clone(), ..base };
+        assert!(base.configure(&seeded.edited(connector(&[reference, ("slot.name", "other")]))).is_ok());
+        assert!(base.configure(&seeded.edited(connector(&[reference, ("database.port", "1")]))).is_err());
+    }
+
+    #[test]
+    fn the_workers_credentials_stay_with_the_workers_addresses() {
+        let base = base(&[("value.converter.bearer.auth.token", "token"), ("database.password", "hunter2")]);
+        let has_token = |url| {
+            let config = over_rest(&base, &[("value.converter.schema.registry.url", url)]).unwrap();
+            assert!(config.database.password.is_none());
+            matches!(config.converters.value, Converter::Avro { registry, .. } if matches!(registry.auth, RegistryAuth::Bearer(_)))
+        };
+        assert!(has_token("http://127.0.0.1:2"));
+        assert!(!has_token("http://127.0.0.1:3"));
+    }
+
+    #[test]
+    fn the_override_policy_covers_every_spelling() {
+        let base = base(&[("connector.client.config.override.policy", "None")]);
+        for key in ["producer.override.bootstrap.servers", "producer.bootstrap.servers", "bootstrap.servers"] {
+            assert!(over_rest(&base, &[(key, "127.0.0.1:3")]).err().unwrap().contains("override.policy"), "{key}");
+        }
+        assert!(over_rest(&base, &[("bootstrap.servers", "127.0.0.1:1")]).is_ok());
+        assert!(over_rest(&base, &[("group.id", "other")]).err().unwrap().starts_with("group.id"));
+    }
+}

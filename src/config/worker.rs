@@ -1,0 +1,301 @@
+//! A worker's own settings: its listeners, who may call them, and its group.
+
+use std::time::Duration;
+
+use super::definition::Base;
+use super::layers::Layers;
+use super::reader::{Decl, Properties, Reader, Scope, choice, decl, one_of};
+use super::tls::TlsSettings;
+use super::{Broker, Purpose, TopicSettings, file, providers};
+use crate::error::{Error, Kind, Result};
+
+choice!(ClientAuth { None = "none", Requested = "requested", Required = "required" });
+choice!(OverridePolicy { All = "All", None = "None", Principal = "Principal", Allowlist = "Allowlist" });
+
+pub(super) const REST: &[Decl] = &[
+    decl(
+        "listeners",
+        "",
+        "URLs to serve [the API](rest.md) on, as `http://HOST:PORT` or `https://HOST:PORT`. A worker with no connector file has `http://:8083`.",
+    ),
+    one_of::<ClientAuth>(
+        "listeners.https.ssl.client.auth",
+        "Whether clients show a certificate. The stores are the [TLS](#tls) keys after `listeners.https.`.",
+    ),
+    decl("rest.auth.user", "", "With `rest.auth.password`, asks for HTTP basic authentication."),
+    decl("rest.auth.password", "", "See `rest.auth.user`."),
+    decl("rest.auth.credentials.file", "", "The same for several users: a properties file of `user=password`."),
+    decl("rest.auth.disabled", "false", "Lets a listener beyond loopback serve anyone."),
+    decl("rest.allowed.hosts", "", "Names that the `Host` header may hold, besides `localhost` and addresses."),
+    decl("rest.advertised.host.name", "", "The host in `worker_id`; by default the listener's, or the machine's name."),
+    decl("rest.advertised.port", "", "The port in `worker_id`; by default the listener's."),
+    decl("access.control.allow.origin", "", "Origins whose pages may call the API, or `*`."),
+    decl("access.control.allow.methods", "GET,POST,HEAD", "The methods that they may use."),
+    one_of::<OverridePolicy>(
+        "connector.client.config.override.policy",
+        "Which Kafka client settings a configuration that comes over REST may hold.",
+    ),
+    decl("connector.client.config.override.allowlist", "", "Those settings, under `Allowlist`."),
+];
+
+pub(super) const GROUP: &[Decl] = &[
+    decl(
+        "group.config.topic",
+        "",
+        "Holds [the group's](workers.md) connectors. Defaults to `GROUP_ID-pgwake-configs`.",
+    ),
+    decl("group.status.topic", "", "Holds their statuses. Defaults to `GROUP_ID-pgwake-status`."),
+    decl("config.storage.replication.factor", "-1", "If pgwake creates the first; -1 for the broker's default."),
+    decl("status.storage.replication.factor", "-1", "The same for the second."),
+    decl("session.timeout.ms", "8000", "How long a worker may be silent before its connectors move."),
+];
+
+/// Keys that concern the process, and that no connector reads.
+pub(super) fn is_worker_key(key: &str) -> bool {
+    const FAMILIES: &[&str] =
+        &["listeners.", "rest.", "config.storage.", "status.storage.", "connector.client.config.override."];
+    REST.iter().chain(GROUP).any(|option| option.key == key) || FAMILIES.iter().any(|family| key.starts_with(family))
+}
+
+/// Beside `listeners`, the API's keys are no leftovers of a connector's file.
+pub(super) fn set_aside(reader: &Reader) {
+    if reader.peek("listeners").is_some_and(|urls| !urls.trim().is_empty()) {
+        let stores = super::tls::TLS.iter().map(|option| format!("listeners.https.{}", option.key));
+        for key in REST.iter().map(|option| option.key.into()).chain(stores) {
+            reader.raw(&key);
+        }
+    }
+}
+
+/// Keys that set up Kafka's clients.
+pub(super) fn is_client_key(key: &str) -> bool {
+    const FAMILIES: &[&str] = &["sasl.", "ssl.", "security.", "producer.", "consumer.", "admin.", "signal.consumer."];
+    key.ends_with("bootstrap.servers") && !key.contains(".history.") || FAMILIES.iter().any(|it| key.starts_with(it))
+}
+
+/// Keys that Kafka Connect takes from the worker's file, and that may stand in a connector's here.
+fn is_shared_key(key: &str) -> bool {
+    is_client_key(key) && !key.contains(".override.") && !key.starts_with("signal.")
+        || ["group.id", "exactly.once.source.support", "schema.registry.url"].contains(&key)
+        || ["offset.storage.", "config.providers"].iter().any(|family| key.starts_with(family))
+}
+
+#[derive(Clone)]
+pub struct Listener {
+    pub secure: bool,
+    /// Empty if the URL names none.
+    pub host: String,
+    pub port: u16,
+}
+
+pub struct Https {
+    pub tls: TlsSettings,
+    pub client_auth: ClientAuth,
+}
+
+impl Https {
+    /// As in Kafka Connect, the plain `ssl.*` keys serve if none has the prefix.
+    fn read(reader: &Reader) -> Self {
+        let prefix =
+            if reader.keys_under("listeners.https.").next().is_some() || reader.keys_under("ssl.").next().is_none() {
+                "listeners.https."
+            } else {
+                ""
+            };
+        let layers = Layers::new(reader, &[prefix], "");
+        let given = layers.get("ssl.client.auth");
+        let client_auth =
+            if given.is_given() { reader.scope("", &[]).choose(&given.key, &given.value) } else { ClientAuth::None };
+        Self { tls: TlsSettings::read(&layers), client_auth }
+    }
+
+    pub fn requires_certificate(&self) -> bool {
+        self.client_auth == ClientAuth::Required
+    }
+}
+
+/// Who may call the API.
+pub struct Access {
+    /// Users and their passwords.
+    pub users: Vec<(String, secrecy::SecretString)>,
+    pub is_open: bool,
+    pub hosts: Vec<String>,
+    pub origins: Vec<String>,
+    pub methods: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Group {
+    /// The topics of configurations and of statuses, each after the key that names it.
+    pub topics: [(&'static str, String, TopicSettings); 2],
+    pub session_timeout: Duration,
+}
+
+pub struct WorkerSettings {
+    pub listeners: Vec<Listener>,
+    pub https: Option<Https>,
+    pub access: Access,
+    pub advertised: (Option<String>, Option<u16>),
+    pub broker: Broker,
+    pub group: Option<Group>,
+    pub base: Base,
+    pub warnings: Vec<String>,
+}
+
+impl WorkerSettings {
+    /// `connectors` are the connector files, each with `overrides` applied.
+    pub fn read(
+        worker: Properties,
+        connectors: &[Properties],
+        overrides: &[(String, String)],
+        is_group: bool,
+    ) -> Result<Self> {
+        let (mut all, mut problems) = (worker.clone(), Vec::new());
+        let mut given = Properties::new();
+        for (index, connector) in connectors.iter().enumerate() {
+            for (key, value) in connector {
+                let is_common = is_worker_key(key) || is_group && key == "group.id";
+                if (is_common || index == 0 && is_shared_key(key))
+                    && given.insert(key.clone(), value.clone()).is_some_and(|other| other != *value)
+                {
+                    problems.push(format!("{key}: the files disagree; give it once, in the file of --worker"));
+                }
+            }
+        }
+        all.extend(given);
+        let overrides = overrides.iter().filter(|(key, _)| !key.starts_with("debezium."));
+        let mut all = file::layer(all, overrides.cloned().collect());
+        if connectors.is_empty() {
+            all.entry("listeners".into()).or_insert("http://:8083".into());
+        }
+        // What only connectors read may refer to secrets that only they need.
+        let mut own = all.clone();
+        own.retain(|key, _| is_worker_key(key) || is_shared_key(key) || key.starts_with("producer.override."));
+        // As in Kafka Connect, the group's own clients are not the connectors'.
+        if own.contains_key("security.protocol") && own.contains_key("bootstrap.servers") {
+            own.retain(|key, _| !["producer.", "consumer.", "admin."].iter().any(|client| key.starts_with(client)));
+        }
+        let (resolved, unresolved) = providers::resolve(&own);
+        Error::all(Kind::Config, &unresolved.iter().map(|(key, why)| format!("{key}: {why}")).collect::<Vec<_>>())?;
+        let reader = Reader::new(resolved);
+        let (scope, broker) = (reader.scope("", REST), Broker::read(&reader, Purpose::Publish));
+        let group = is_group.then(|| group(&reader.scope("", GROUP), &broker));
+        let without_own = |mut properties: Properties| {
+            properties.retain(|key, _| !is_worker_key(key));
+            properties
+        };
+        let advertised_port =
+            scope.text("rest.advertised.port").map(|_| scope.number("rest.advertised.port", 1..=65535));
+        let listeners: Vec<_> = scope.list("listeners").iter().filter_map(|url| listener(&scope, url)).collect();
+        let mut settings = Self {
+            https: listeners.iter().any(|listener| listener.secure).then(|| Https::read(&reader)),
+            listeners,
+            access: access(&scope),
+            advertised: (scope.text("rest.advertised.host.name"), advertised_port.map(|port| port as u16)),
+            base: Base {
+                beneath_files: without_own(worker),
+                beneath_others: without_own(all),
+                policy: policy(&scope),
+                overridable: scope.list("connector.client.config.override.allowlist"),
+                reserved: group.iter().flat_map(|group| &group.topics).map(|(_, topic, _)| topic.clone()).collect(),
+            },
+            broker,
+            group,
+            warnings: Vec::new(),
+        };
+        for (key, _) in reader.unused().into_iter().filter(|(key, _)| is_worker_key(key)) {
+            reader.warn(key, "has no effect here");
+        }
+        let (refusals, warnings) = reader.finish();
+        problems.extend(refusals);
+        settings.warnings = warnings;
+        Error::all(Kind::Config, &problems).map(|()| settings)
+    }
+}
+
+/// By its alias, or by its class.
+fn policy(scope: &Scope<'_>) -> OverridePolicy {
+    let key = "connector.client.config.override.policy";
+    let class = scope.required(key);
+    let name = class.trim_start_matches("org.apache.kafka.connect.connector.policy.");
+    scope.choose(key, name.trim_end_matches("ConnectorClientConfigOverridePolicy"))
+}
+
+fn listener(scope: &Scope<'_>, url: &str) -> Option<Listener> {
+    let parse = || {
+        let (scheme, address) = url.trim_end_matches('/').split_once("://")?;
+        let (host, port) = address.rsplit_once(':').filter(|(host, _)| !host.contains(['@', '/']))?;
+        let secure = ["http", "https"].iter().position(|known| known.eq_ignore_ascii_case(scheme))? == 1;
+        Some(Listener { secure, host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+    };
+    parse().or_else(|| {
+        scope.refuse("listeners", "each must be http://HOST:PORT or https://HOST:PORT");
+        None
+    })
+}
+
+fn access(scope: &Scope<'_>) -> Access {
+    let mut users = Vec::new();
+    match (scope.text("rest.auth.user"), scope.text("rest.auth.password")) {
+        (Some(user), Some(password)) => users.push((user, password.into())),
+        (None, None) => {}
+        _ => scope.refuse("rest.auth.password", "give both it and rest.auth.user"),
+    }
+    let key = "rest.auth.credentials.file";
+    if let Some(path) = scope.text(key) {
+        match file::read_text(path.as_ref()).and_then(|text| file::parse_properties(&text)) {
+            Ok(pairs) if pairs.is_empty() || pairs.values().any(|password| password.trim().is_empty()) => {
+                scope.refuse(key, format!("{path} must list users, each with a password"));
+            }
+            Ok(pairs) => users.extend(pairs.into_iter().map(|(user, password)| (user, password.trim().into()))),
+            Err(why) => scope.refuse(key, format!("{path} {why}")),
+        }
+    }
+    let is_open = scope.flag("rest.auth.disabled");
+    if is_open && !users.is_empty() {
+        scope.refuse("rest.auth.disabled", "cannot stand beside users; keep one");
+    }
+    if scope.given("rest.extension.classes").is_some_and(|classes| !classes.is_empty()) {
+        let why =
+            "these need a JVM, so what they guard would be open; set rest.auth.credentials.file or rest.auth.user";
+        if users.is_empty() && !is_open {
+            scope.refuse("rest.extension.classes", why);
+        } else {
+            scope.warn("rest.extension.classes", "has no effect here");
+        }
+    }
+    let mut hosts = scope.list("rest.allowed.hosts");
+    if !hosts.is_empty() {
+        hosts.extend(scope.text("rest.advertised.host.name"));
+    }
+    let methods = scope.list("access.control.allow.methods").iter().map(|method| method.to_uppercase()).collect();
+    Access { users, is_open, hosts, origins: scope.list("access.control.allow.origin"), methods }
+}
+
+fn group(scope: &Scope<'_>, broker: &Broker) -> Group {
+    if scope.given("group.id").is_none_or(str::is_empty) {
+        scope.refuse("group.id", "a value is required, the same for all workers that are to share connectors");
+    }
+    let theirs = ["config.storage.topic", "status.storage.topic"].map(|key| scope.given(key).unwrap_or_default());
+    let topic = |key: &'static str, ending: &str, replication: &str| {
+        let topic = scope.text(key).unwrap_or_else(|| format!("{}-pgwake-{ending}", broker.group));
+        if theirs.contains(&&*topic) || topic == broker.offsets_topic {
+            scope.refuse(key, format!("{topic} is Kafka Connect's; name a topic for pgwake alone"));
+        }
+        if topic.len() > 249 || !topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+            scope
+                .refuse(key, format!("{topic:?} is no name for a topic; give one of letters, digits, dots and dashes"));
+        }
+        let replication = super::clients::count(scope, replication, -1);
+        (key, topic, TopicSettings { partitions: 1, replication, ..broker.offsets_settings.clone() })
+    };
+    let topics = [
+        topic("group.config.topic", "configs", "config.storage.replication.factor"),
+        topic("group.status.topic", "status", "status.storage.replication.factor"),
+    ];
+    if topics[0].1 == topics[1].1 {
+        scope.refuse("group.status.topic", "must differ from group.config.topic");
+    }
+    let session_timeout = Duration::from_millis(scope.number("session.timeout.ms", 3000..=3_600_000) as u64);
+    Group { topics, session_timeout }
+}

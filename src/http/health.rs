@@ -1,0 +1,54 @@
+//! `/health`, and the two narrower questions that an orchestrator asks.
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde_json::json;
+
+use super::Shared;
+use super::guard::Admitted;
+use super::reply::with_status;
+use crate::worker::{State as Phase, Worker};
+
+/// The status, and what is wrong.
+type Verdict = Result<(), (&'static str, String)>;
+
+/// A probe needs no credentials, and without them learns no more than the status.
+fn answer(verdict: Verdict, Admitted(is_admitted): Admitted) -> Response {
+    let (code, status, message) = match verdict {
+        Ok(()) => (StatusCode::OK, "healthy", "Worker has completed startup and is ready to handle requests.".into()),
+        Err((status, why)) => {
+            (StatusCode::SERVICE_UNAVAILABLE, status, if is_admitted { why } else { "Log in to see why.".into() })
+        }
+    };
+    with_status(code, &json!({ "status": status, "message": message }))
+}
+
+async fn readiness(worker: &Worker) -> Verdict {
+    worker.phase().map_err(|error| ("starting", error.message))?;
+    worker.sync().await.map_err(|error| ("unhealthy", error.message))
+}
+
+/// Asks no server, since restarting the worker would mend none.
+pub async fn live() -> Response {
+    with_status(StatusCode::OK, &json!({ "status": "healthy", "message": "Worker is alive." }))
+}
+
+pub async fn ready(State(worker): Shared, Extension(admitted): Extension<Admitted>) -> Response {
+    answer(readiness(&worker).await, admitted)
+}
+
+/// Ready, and every connector is running unless it was told not to.
+pub async fn all(State(worker): Shared, Extension(admitted): Extension<Admitted>) -> Response {
+    let verdict = readiness(&worker).await.and_then(|()| {
+        let mut ailing = worker.overview().connectors;
+        ailing.retain(|connector| matches!(connector.state, Phase::Unassigned | Phase::Restarting | Phase::Failed));
+        let lines = ailing.iter().take(20).map(|connector| {
+            let why = connector.trace.as_ref().map(|trace| format!(": {trace}")).unwrap_or_default();
+            format!("{} is {}{why}", connector.name, connector.state)
+        });
+        if ailing.is_empty() { Ok(()) } else { Err(("unhealthy", lines.collect::<Vec<_>>().join("\n"))) }
+    });
+    answer(verdict, admitted)
+}

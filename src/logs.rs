@@ -1,0 +1,76 @@
+//! Logs on standard error, as text or JSON, with levels that can change while the process runs.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{EnvFilter, Registry, fmt, reload};
+
+use crate::progress::Stderr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// The loggers whose level can be set. Other crates' are left out, since they print row values.
+const LOGGERS: &[&str] =
+    &["root", "pgwake.http", "pgwake.kafka", "pgwake.pipeline", "pgwake.postgres", "pgwake.worker"];
+
+/// A level, and when it was set, in milliseconds since 1970.
+pub type Level = (LevelFilter, Option<i64>);
+
+static FILTER: OnceLock<reload::Handle<EnvFilter, Registry>> = OnceLock::new();
+static LEVELS: Mutex<BTreeMap<&str, Level>> = Mutex::new(BTreeMap::new());
+
+fn initial() -> EnvFilter {
+    EnvFilter::try_from_env("PGWAKE_LOG").unwrap_or_else(|_| "pgwake=info".into())
+}
+
+pub fn init(format: Format) {
+    let (filter, handle) = reload::Layer::new(initial());
+    let _ = FILTER.set(handle);
+    let (logs, lines) = (tracing_subscriber::registry().with(filter), fmt::layer().with_writer(|| Stderr));
+    match format {
+        Format::Text => logs.with(lines.with_target(false).with_ansi(std::io::stderr().is_terminal())).init(),
+        Format::Json => {
+            crate::progress::hide_bars();
+            logs.with(lines.json().flatten_event(true).with_span_list(false)).init();
+        }
+    }
+}
+
+/// The logger that a name stands for. Debezium's and Kafka's names are taken for their nearest.
+pub fn logger(name: &str) -> Option<&'static str> {
+    let is_under =
+        |package: &str| name.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    match name {
+        _ if name == "pgwake" || name.eq_ignore_ascii_case("root") || is_under("io.debezium") => Some("root"),
+        _ if is_under("org.apache.kafka.connect") => Some("pgwake.worker"),
+        _ if is_under("org.apache.kafka") => Some("pgwake.kafka"),
+        _ => LOGGERS.iter().copied().find(|logger| *logger == name),
+    }
+}
+
+pub fn levels() -> BTreeMap<&'static str, Level> {
+    let set = LEVELS.lock().unwrap_or_else(PoisonError::into_inner);
+    let first = (initial().max_level_hint().unwrap_or(LevelFilter::INFO), None);
+    LOGGERS.iter().map(|&logger| (logger, set.get(logger).copied().unwrap_or(first))).collect()
+}
+
+/// Returns the loggers that it has set: all of them, for the root.
+pub fn set_level(logger: &str, level: LevelFilter) -> Vec<&'static str> {
+    let mut set = LEVELS.lock().unwrap_or_else(PoisonError::into_inner);
+    let chosen: Vec<_> = LOGGERS.iter().copied().filter(|other| logger == "root" || logger == *other).collect();
+    set.extend(chosen.iter().map(|&logger| (logger, (level, Some(crate::clock::micros() / 1000)))));
+    let directive = |(logger, (level, _)): (&&str, &Level)| {
+        format!("{}={level}", logger.replace("root", "pgwake").replace('.', "::")).parse().ok()
+    };
+    let filter = set.iter().filter_map(directive).fold(initial(), EnvFilter::add_directive);
+    FILTER.get().map(|handle| handle.reload(filter));
+    chosen
+}

@@ -1,0 +1,398 @@
+//! One connector on one worker: standing for it, and while it is the owner, running it and reporting on it.
+//!
+//! A term is the offset of a record that the owner wrote while it held the lease, as a confirmation
+//! after the write proves. So a later owner's term is higher, and its status prevails.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::Instrument;
+
+use super::roster::{Key, Sighting, Status, encode};
+use super::{Entry, Post, Run, State, Worker, supervise};
+use crate::config::worker::Group;
+use crate::config::{Config, SnapshotMode};
+use crate::error::{Result, misconfigured};
+use crate::kafka::election::{Lease, Seat};
+use crate::pipeline::{Output, blocking, stopped};
+use crate::postgres::slot::Slot;
+use crate::postgres::{Connector, Task};
+use crate::vitals::Vitals;
+
+/// How often the vitals are looked at.
+const TICK: Duration = Duration::from_millis(100);
+/// For a last word to a server that may be gone.
+const FAREWELL: Duration = Duration::from_secs(3);
+const MAX_TRACE: usize = 32 << 10;
+
+/// Ends when the connector is deleted or the worker stops, and fails only if its last commit then does.
+pub async fn attend(worker: Arc<Worker>, name: String, mut stop: watch::Receiver<bool>) -> Result<()> {
+    let Some(group) = &worker.settings.group else {
+        return Tenure::new(&worker, &name, None, 0).serve(&mut stop).await;
+    };
+    let mut seat = None;
+    let mut result = Ok(());
+    while !*stop.borrow() && worker.entry(&name).is_some() {
+        let won = tokio::select! {
+            won = stand(&worker, group, &name, &mut seat) => won,
+            () = stopped(&mut stop) => break,
+            () = deleted(&worker, &name) => break,
+        };
+        match won {
+            Ok((lease, term)) => {
+                tracing::info!("this worker now owns the connector");
+                result = Tenure::new(&worker, &name, Some(lease), term).serve(&mut stop).await;
+            }
+            Err(error) => {
+                tracing::warn!("{error}");
+                update_post(&worker, &name, |post| post.obstacle = Some(error));
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+    if let Some(seat) = seat {
+        let _ = timeout(FAREWELL, seat.leave()).await;
+    }
+    result
+}
+
+fn update_post(worker: &Worker, name: &str, update: impl FnOnce(&mut Post)) {
+    worker.posts().get_mut(name).map(update);
+}
+
+async fn deleted(worker: &Worker, name: &str) {
+    let _ = worker.store.revised.subscribe().wait_for(|()| worker.store.roster().entry(name).is_none()).await;
+}
+
+/// Waits for the lease, and gives it with its term.
+async fn stand(worker: &Worker, group: &Group, name: &str, seat: &mut Option<Seat>) -> Result<(Lease, i64)> {
+    let seat = match seat {
+        Some(seat) => seat,
+        None => {
+            // The first to join wins, so the busier workers come later.
+            let rank = crate::model::digest(openssl::sha::sha256(format!("{name} {}", worker.id).as_bytes()));
+            let load = worker.posts().values().filter(|post| post.vitals.is_some()).count().min(8) as u64;
+            sleep(Duration::from_millis(load * 250 + u64::from(rank % 100))).await;
+            seat.insert(Seat::take(&worker.cluster, group, name, rank)?)
+        }
+    };
+    let mut standing = seat.standing.clone();
+    let complain = async {
+        let mut last = String::new();
+        while standing.changed().await.is_ok() {
+            let obstacle = standing.borrow().obstacle.clone();
+            if let Some(error) = obstacle.as_ref().filter(|error| error.message != last) {
+                tracing::warn!("{error}");
+                last.clone_from(&error.message);
+            }
+            update_post(worker, name, |post| post.obstacle = obstacle);
+        }
+        std::future::pending().await
+    };
+    let lease = tokio::select! {
+        lease = seat.win() => lease?,
+        () = complain => unreachable!("it never ends"),
+    };
+    worker.store.sync().await?;
+    let term = worker.store.write(&[(Key::Claim, Some(encode(&serde_json::json!({}))))]).await?;
+    let own = lease.clone();
+    blocking(move || own.confirm_afresh()).await?;
+    Ok((lease, term))
+}
+
+/// The sessions of one run.
+struct Running {
+    run: u64,
+    stop: watch::Sender<bool>,
+    has_started: Arc<AtomicBool>,
+    task: Task<Result<()>>,
+    ended: Option<Result<()>>,
+}
+
+/// A spell as the owner.
+struct Tenure<'a> {
+    worker: &'a Arc<Worker>,
+    name: &'a str,
+    lease: Option<Lease>,
+    vitals: Arc<Vitals>,
+    /// What is to be reported, with the `topics_since` that the vitals' topics belong to.
+    report: watch::Sender<(Status, u64)>,
+    /// The last owner fell silent with its session running, so the server may not know that it is gone.
+    is_takeover: bool,
+    running: Option<Running>,
+}
+
+impl<'a> Tenure<'a> {
+    fn new(worker: &'a Arc<Worker>, name: &'a str, lease: Option<Lease>, term: i64) -> Self {
+        let last = worker.store.roster().last_status(name).cloned().unwrap_or_default();
+        let is_takeover = last.worker.is_some() && last.state == State::Running;
+        let status = Status { term, worker: Some(worker.id.clone()), begun: last.begun, ..Status::default() };
+        let report = watch::Sender::new((status, 0));
+        Self { worker, name, lease, vitals: Arc::default(), report, is_takeover, running: None }
+    }
+
+    fn is_lost(&self) -> bool {
+        self.lease.as_ref().is_some_and(Lease::is_lost)
+    }
+
+    async fn serve(mut self, stop: &mut watch::Receiver<bool>) -> Result<()> {
+        let (worker, name) = (self.worker, self.name);
+        update_post(worker, name, |post| *post = Post { vitals: Some(self.vitals.clone()), ..Post::default() });
+        let reporter = Reporter { worker: worker.clone(), name: name.into(), lease: self.lease.clone() };
+        let reporting =
+            Task::spawn(reporter.clone().run(self.report.subscribe(), self.vitals.clone()).in_current_span());
+        let mut revised = worker.store.revised.subscribe();
+        revised.mark_changed();
+        let (mut known, mut last) = (Default::default(), None::<Entry>);
+        let result = loop {
+            if revised.has_changed().unwrap_or(false) {
+                revised.mark_unchanged();
+                known = worker.store.roster().revision(name);
+            }
+            let super::roster::Revision { revision, connector } = &known;
+            let (is_stopping, is_lost) = (*stop.borrow(), self.is_lost());
+            let entry = connector.as_ref().filter(|_| !is_stopping && !is_lost);
+            let wanted = entry.filter(|entry| entry.target == State::Running);
+            let mut result = Ok(());
+            if let Some(running) = self.running.take_if(|running| Some(running.run) != wanted.map(|entry| entry.run)) {
+                result = self.halt(running).await;
+            }
+            // A pause, a restart or a move to another worker is no stop to `slot.drop.on.stop`.
+            let is_over = |last: &mut Entry| {
+                let is_retired =
+                    connector.as_ref().is_none_or(|it| it.born != last.born || it.target == State::Stopped);
+                !is_lost && (is_retired || is_stopping && self.lease.is_none())
+            };
+            if let Some(last) = last.take_if(is_over).filter(|_| result.is_ok()) {
+                result = self.drop_slot(&last).await;
+            }
+            let Some(entry) = entry else { break if is_stopping && !is_lost { result } else { Ok(()) } };
+            if entry.target != State::Stopped && last.as_ref().is_none_or(|last| last.run != entry.run) {
+                last = Some(entry.clone());
+            }
+            if wanted.is_some() && self.running.is_none() {
+                self.running = Some(self.launch(entry));
+            }
+            self.observe(entry, *revision);
+            let ending = async {
+                match self.running.as_mut().filter(|running| running.ended.is_none()) {
+                    Some(running) => running.ended = Some(running.task.join().await.flatten()),
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                () = ending => {}
+                _ = revised.changed() => revised.mark_changed(),
+                () = stopped(stop) => {}
+                () = sleep(TICK) => {}
+            }
+        };
+        drop(reporting);
+        update_post(worker, name, |post| post.vitals = None);
+        if self.is_lost() {
+            tracing::warn!("this worker no longer owns the connector");
+        } else {
+            let status =
+                Status { worker: None, state: State::Unassigned, trace: None, ..self.report.borrow().0.clone() };
+            let _ = timeout(FAREWELL, reporter.take_leave(status)).await;
+        }
+        result
+    }
+
+    fn launch(&mut self, entry: &Entry) -> Running {
+        let (worker, name, entry) = (self.worker.clone(), self.name.to_string(), entry.clone());
+        let ((stop, mut stopping), has_started) = (watch::channel(false), Arc::new(AtomicBool::new(false)));
+        let (id, started, has_begun) = (entry.run, has_started.clone(), self.report.borrow().0.begun == entry.run);
+        let run =
+            Run { output: Output::Kafka, vitals: self.vitals.clone(), is_patient: true, lease: self.lease.clone() };
+        let is_takeover = std::mem::take(&mut self.is_takeover);
+        self.vitals.lock().failure = None;
+        let life = async move {
+            let load = || {
+                let (mut config, scrubber) =
+                    tokio::task::block_in_place(|| worker.settings.base.configure(&entry.definition))?;
+                update_post(&worker, &name, |post| post.scrubber = scrubber);
+                config.capture.drop_slot_on_stop = false;
+                // The tables are read once in each run, however many sessions it takes.
+                if config.snapshot.mode == SnapshotMode::Always && (has_begun || started.load(Ordering::Relaxed)) {
+                    config.snapshot.mode = SnapshotMode::WhenNeeded;
+                }
+                Ok(config)
+            };
+            let config = load()?;
+            config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            check_slot(&worker, &name, &entry, &config)?;
+            let prepare = async {
+                drop(worker.altering.read().await);
+                if let Some(lease) = run.lease.clone().filter(|_| is_takeover)
+                    && let Err(error) = evict(&config, lease).await
+                {
+                    tracing::debug!("the last owner's connection was not ended: {error}");
+                }
+            };
+            tokio::select! {
+                () = prepare => {}
+                () = stopped(&mut stopping) => return Ok(()),
+            }
+            supervise(run, Arc::new(config), load, || started.store(true, Ordering::Relaxed), stopping).await
+        };
+        let life = async { life.await.inspect_err(|error| tracing::error!("{error}")) };
+        Running { run: id, stop, has_started, task: Task::spawn(life.in_current_span()), ended: None }
+    }
+
+    async fn halt(&self, mut running: Running) -> Result<()> {
+        running.stop.send_replace(true);
+        let result = match running.ended {
+            Some(_) => Ok(()),
+            None => running.task.join().await.flatten(),
+        };
+        if running.has_started.load(Ordering::Relaxed) {
+            self.report.send_modify(|(status, _)| status.begun = running.run);
+        }
+        self.vitals.lock().failure = None;
+        result
+    }
+
+    async fn drop_slot(&self, entry: &Entry) -> Result<()> {
+        let configured = tokio::task::block_in_place(|| self.worker.settings.base.configure(&entry.definition));
+        let Some((config, _)) = configured.ok().filter(|(config, _)| config.capture.drop_slot_on_stop) else {
+            return Ok(());
+        };
+        // A connector that has never had a session has no claim on a slot of that name.
+        if self.report.borrow().0.begun < entry.born || check_slot(self.worker, self.name, entry, &config).is_err() {
+            return Ok(());
+        }
+        let work = async {
+            let (_, connection) = Connector::choose(&config.database, "pgwake").await?;
+            match Slot::find(&connection, &config.capture.slot).await? {
+                Some(_) => Slot::drop_when_free(&connection, &config.capture.slot).await,
+                None => Ok(()),
+            }
+        };
+        let result = timeout(FAREWELL * 5, work).await.unwrap_or_else(|_| Err(crate::error::transient!("no answer")));
+        result.map_err(|error| error.context("slot.drop.on.stop")).inspect_err(|error| tracing::error!("{error}"))
+    }
+
+    fn observe(&self, entry: &Entry, revision: u64) {
+        let has_started = self.running.as_ref().is_some_and(|running| running.has_started.load(Ordering::Relaxed));
+        let (state, trace) = match self.running.as_ref().map(|running| &running.ended) {
+            None => (entry.target, None),
+            Some(Some(Err(error))) => (State::Failed, Some(error.to_string())),
+            // A snapshot-only connector that has finished, as Debezium shows it.
+            Some(Some(Ok(()))) => (State::Running, None),
+            Some(None) => match self.vitals.trouble() {
+                Some(trouble) => (State::Restarting, Some(trouble)),
+                None if has_started => (State::Running, None),
+                None if entry.run == entry.born => (State::Unassigned, None),
+                None => (State::Restarting, None),
+            },
+        };
+        let trace = trace.map(|mut trace| {
+            update_post(self.worker, self.name, |post| trace = post.scrubber.scrub(&trace));
+            trace[..trace.floor_char_boundary(MAX_TRACE)].to_string()
+        });
+        self.report.send_if_modified(|report| {
+            if report.1 != entry.topics_since {
+                self.vitals.lock().topics.clear();
+            }
+            let begun = if has_started { entry.run } else { report.0.begun };
+            let new = (Status { state, trace, revision, begun, ..report.0.clone() }, entry.topics_since);
+            std::mem::replace(report, new) != *report
+        });
+    }
+}
+
+/// Two connectors on one slot would each miss what the other has taken.
+fn check_slot(worker: &Worker, name: &str, entry: &Entry, config: &Config) -> Result<()> {
+    let roster = worker.store.roster();
+    let rival = roster.entries().find(|(other, _, it)| {
+        it.slot.0 == entry.slot.0 && it.target != State::Stopped && (it.slot.1, other.as_str()) < (entry.slot.1, name)
+    });
+    rival.map_or(Ok(()), |(other, ..)| {
+        Err(misconfigured!("slot.name: {other} uses the slot {} already; give each its own", config.capture.slot))
+    })
+}
+
+/// The server would keep a frozen or vanished owner's hold on the slot until `wal_sender_timeout`.
+async fn evict(config: &Config, lease: Lease) -> Result<()> {
+    let (_, connection) = Connector::choose(&config.database, "pgwake").await?;
+    let Some(holder) = Slot::find(&connection, &config.capture.slot).await?.and_then(|slot| slot.holder) else {
+        return Ok(());
+    };
+    blocking(move || lease.confirm_afresh()).await?;
+    tracing::info!("ending the last owner's connection, the server process {holder}");
+    let sql = format!(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = {holder} AND application_name = 'pgwake'"
+    );
+    connection.run(&sql).await
+}
+
+/// Writes the status apart from the owner's loop, which must not wait for Kafka.
+#[derive(Clone)]
+struct Reporter {
+    worker: Arc<Worker>,
+    name: String,
+    lease: Option<Lease>,
+}
+
+impl Reporter {
+    async fn write(&self, records: &[(Key<'_>, Option<String>)]) -> Result<()> {
+        if let Some(lease) = self.lease.clone() {
+            blocking(move || lease.confirm()).await?;
+        }
+        self.worker.store.write(records).await.map(drop)
+    }
+
+    async fn run(self, mut report: watch::Receiver<(Status, u64)>, vitals: Arc<Vitals>) {
+        let beat = self.worker.settings.group.as_ref().map_or(Duration::MAX, |group| group.session_timeout / 4);
+        let (mut written, mut written_at) = (None, Instant::now());
+        if report.changed().await.is_err() {
+            return;
+        }
+        loop {
+            let now = {
+                let report = report.borrow_and_update();
+                (report.0.clone(), report.1, vitals.lock().topics.len())
+            };
+            if written.as_ref() != Some(&now) || written_at.elapsed() >= beat {
+                let (status, since, count) = &now;
+                let is_listed = written.as_ref().is_some_and(|(_, old, listed)| (old, listed) == (since, count));
+                let topics = if is_listed { Vec::new() } else { self.topic_changes(&vitals, *since) };
+                let mut records: Vec<_> =
+                    topics.iter().map(|(topic, value)| (Key::Topic(&self.name, topic), value.clone())).collect();
+                records.push((Key::Status(&self.name), Some(encode(status))));
+                match self.write(&records).await {
+                    Ok(()) => (written, written_at) = (Some(now), Instant::now()),
+                    Err(error) => tracing::debug!("the status was not written: {error}"),
+                }
+            }
+            let _ = timeout(TICK * 2, report.changed()).await;
+        }
+    }
+
+    fn topic_changes(&self, vitals: &Vitals, since: u64) -> Vec<(String, Option<String>)> {
+        let (mut unlisted, mut changes) = (vitals.lock().topics.clone(), Vec::new());
+        for (topic, other) in self.worker.store.roster().topics(&self.name) {
+            if other >= since {
+                unlisted.remove(topic);
+            } else if !unlisted.contains(topic) {
+                changes.push((topic.clone(), None));
+            }
+        }
+        changes.extend(unlisted.into_iter().map(|topic| (topic, Some(encode(&Sighting { since })))));
+        changes
+    }
+
+    /// Of a deleted connector nothing is left.
+    async fn take_leave(&self, status: Status) -> Result<()> {
+        if self.worker.entry(&self.name).is_some() {
+            return self.write(&[(Key::Status(&self.name), Some(encode(&status)))]).await;
+        }
+        let topics: Vec<_> = self.worker.store.roster().topics(&self.name).map(|(topic, _)| topic.clone()).collect();
+        let keys = topics.iter().map(|topic| Key::Topic(&self.name, topic)).chain([Key::Status(&self.name)]);
+        self.write(&keys.map(|key| (key, None)).collect::<Vec<_>>()).await
+    }
+}

@@ -1,0 +1,185 @@
+//! The roster, kept in Kafka for a group and in memory for a worker on its own.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use futures_util::future::try_join_all;
+use tokio::sync::watch;
+
+use super::roster::{Entry, Folded, Key, Revision, Roster, encode};
+use crate::config::worker::Group;
+use crate::error::{Error, Result, fatal, misconfigured, transient};
+use crate::kafka::Cluster;
+use crate::kafka::journal::{Book, Journal, Line};
+use crate::pipeline::blocking;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Below the size of record that Kafka takes by default.
+const MAX_RECORD: usize = 900_000;
+
+/// How far one topic has been read.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    next: i64,
+    /// Records before this offset were there at the start.
+    first_end: i64,
+    has_own: bool,
+    has_foreign: bool,
+}
+
+#[derive(Default)]
+pub struct Store {
+    group: String,
+    journal: OnceLock<Journal>,
+    roster: Mutex<Roster>,
+    places: watch::Sender<[Place; 2]>,
+    /// Why the reader last failed, unless it has had a record since.
+    failure: Mutex<Option<Error>>,
+    /// Tells of each change to a connector.
+    pub revised: watch::Sender<()>,
+}
+
+impl Store {
+    pub fn new(group: &str) -> Self {
+        Self { group: group.into(), ..Self::default() }
+    }
+
+    pub fn roster(&self) -> MutexGuard<'_, Roster> {
+        self.roster.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Starts to follow the group's topics, and writes nothing to one that is another's.
+    pub async fn open(self: &Arc<Self>, cluster: &Cluster, group: &Group) -> Result<()> {
+        let (this, cluster, settings) = (self.clone(), cluster.clone(), group.clone());
+        if self.journal.get().is_none() {
+            blocking(move || {
+                let journal = Journal::open(&cluster, &settings)?;
+                for book in [Book::Configs, Book::Statuses] {
+                    let end = journal.end(book, PATIENCE)?;
+                    this.places.send_modify(|places| places[book as usize].first_end = end);
+                }
+                let reader = this.clone();
+                journal.follow(move |line| {
+                    *reader.failure.lock().unwrap_or_else(PoisonError::into_inner) =
+                        line.map(|it| reader.take(&it)).err();
+                })?;
+                this.journal.get_or_init(|| journal);
+                Ok(())
+            })
+            .await?;
+        }
+        self.sync().await?;
+        let places = *self.places.borrow();
+        match places.iter().zip(&group.topics).find(|(place, _)| place.has_foreign && !place.has_own) {
+            Some((_, (key, topic, _))) => {
+                Err(misconfigured!("{key}: {topic} holds records that are not this group's; name another topic"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn take(&self, line: &Line<'_>) {
+        let is_old = line.offset < self.places.borrow()[line.book as usize].first_end;
+        // Another machine's clock is trusted only for what was written before this worker started.
+        let age = if is_old { (crate::clock::micros() / 1000).saturating_sub(line.time).max(0) } else { 0 };
+        let written = Instant::now().checked_sub(Duration::from_millis(age as u64));
+        let folded = self.roster().fold(&self.group, line.key, line.value, written);
+        if let (Folded::Logger(logger, wish), false) = (&folded, is_old)
+            && let Ok(level) = wish.level.parse()
+        {
+            crate::logs::set_level(logger, level);
+        }
+        if line.book == Book::Configs {
+            self.revised.send_replace(());
+        }
+        self.places.send_modify(|places| {
+            let place = &mut places[line.book as usize];
+            place.next = line.offset + 1;
+            place.has_foreign |= folded == Folded::Foreign;
+            place.has_own |= folded != Folded::Foreign;
+        });
+    }
+
+    /// Waits for the reader, for as long as it moves.
+    async fn reach(&self, book: Book, end: i64) -> Result<()> {
+        let mut places = self.places.subscribe();
+        loop {
+            let next = places.borrow()[book as usize].next;
+            if next >= end {
+                return Ok(());
+            }
+            let moved = places.wait_for(|places| places[book as usize].next != next);
+            if tokio::time::timeout(PATIENCE, moved).await.is_err() {
+                let failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone();
+                return Err(failure.unwrap_or_else(|| transient!("Kafka has stopped sending the group's topics")));
+            }
+        }
+    }
+
+    /// Takes in all that any worker had written when it was called.
+    pub async fn sync(&self) -> Result<()> {
+        let Some(journal) = self.journal.get() else { return Ok(()) };
+        for book in [Book::Configs, Book::Statuses] {
+            let (next, asked) = (self.places.borrow()[book as usize].next, journal.clone());
+            let end = blocking(move || asked.end(book, PATIENCE)).await?;
+            if end < next {
+                return Err(transient!("the topic {} has lost records; restart the workers", journal.topic(book)));
+            }
+            self.reach(book, end).await?;
+        }
+        let fault = self.roster().faults.first_key_value().map(|(key, why)| fatal!("the group's record {key} {why}"));
+        fault.map_or(Ok(()), Err)
+    }
+
+    /// Returns the last record's offset, once the roster has them all.
+    pub async fn write(&self, records: &[(Key<'_>, Option<String>)]) -> Result<i64> {
+        let Some((first, _)) = records.first() else { return Ok(0) };
+        let book = if matches!(first, Key::Config(..)) { Book::Configs } else { Book::Statuses };
+        let spelt: Vec<_> = records.iter().map(|(key, value)| (key.spell(&self.group), value.as_deref())).collect();
+        let Some(journal) = self.journal.get() else {
+            for (key, value) in spelt {
+                self.take(&Line { book, offset: 0, time: 0, key: key.as_bytes(), value: value.map(str::as_bytes) });
+            }
+            return Ok(0);
+        };
+        let mut last = 0;
+        for some in spelt.chunks(1000) {
+            let sent: Vec<_> = some.iter().map(|(key, value)| journal.append(book, key, *value)).collect();
+            last = try_join_all(sent).await?.into_iter().max().unwrap_or(last);
+        }
+        self.reach(book, last + 1).await.map(|()| last)
+    }
+
+    /// Replaces a connector by what `edit` makes of it, as one step among all workers. `edit` is
+    /// given the new revision, and is asked again if another change came first.
+    pub async fn change<E: From<Error>>(
+        &self,
+        name: &str,
+        mut edit: impl FnMut(Option<Entry>, u64) -> Result<Option<Entry>, E>,
+    ) -> Result<Revision, E> {
+        self.sync().await?;
+        loop {
+            let old = self.roster().revision(name);
+            let revision = old.revision.saturating_add(1);
+            let new = Revision { revision, connector: edit(old.connector.clone(), revision)? };
+            if new.connector == old.connector {
+                return Ok(old);
+            }
+            let (id, value) = (uuid::Uuid::now_v7().simple().to_string(), encode(&new));
+            if value.len() > MAX_RECORD {
+                return Err(misconfigured!("the configuration exceeds the limit of {MAX_RECORD} bytes").into());
+            }
+            self.roster().proposals.insert(id.clone(), false);
+            let written = self.write(&[(Key::Config(name, &id), Some(value))]).await;
+            let has_won = self.roster().proposals.remove(&id) == Some(true);
+            written?;
+            let litter = self.roster().litter.clone();
+            let tombstones: Vec<_> = litter.iter().map(|(name, id)| (Key::Config(name, id), None)).collect();
+            // The next change tries again.
+            let _ = self.write(&tombstones).await;
+            if has_won {
+                return Ok(new);
+            }
+        }
+    }
+}
