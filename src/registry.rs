@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::ClientBuilder;
+use reqwest::tls::{Certificate, Identity, Version};
 use schema_registry_converter::async_impl::schema_registry::{SrSettings, perform_sr_call};
 use schema_registry_converter::error::SRCError;
 use schema_registry_converter::schema_registry_common::{RawRegisteredSchema, SrCall};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use crate::config::{Converter, RegistryAuth, RegistrySettings};
+use crate::config::{Converter, RegistryAuth, RegistrySettings, TlsSettings};
 use crate::error::{Error, Result, fatal, misconfigured, transient};
+use crate::stores;
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -22,6 +25,20 @@ pub struct Registry {
 /// The status of a reply, which the client gives only in words.
 fn status(error: &SRCError) -> Option<u16> {
     error.error.split_once("with status ")?.1.get(..3)?.parse().ok()
+}
+
+fn secure(mut http: ClientBuilder, tls: &TlsSettings) -> Result<ClientBuilder> {
+    let broken = |error| fatal!("TLS could not be set up for the schema registry: {error}");
+    if let Some(trusted) = stores::certificates(&tls.trust)? {
+        http =
+            http.tls_certs_only(Certificate::from_pem_bundle(stores::chain_pem(&trusted)?.as_bytes()).map_err(broken)?);
+    }
+    if let Some(own) = stores::identity(&tls.keys)? {
+        let (chain, key) = (stores::chain_pem(&own.chain)?, own.key_pem()?);
+        http = http.identity(Identity::from_pkcs8_pem(chain.as_bytes(), key.as_bytes()).map_err(broken)?);
+    }
+    let oldest = if tls.only_tls13 { Version::TLS_1_3 } else { Version::TLS_1_2 };
+    Ok(http.tls_version_min(oldest).tls_danger_accept_invalid_hostnames(!tls.verify_host))
 }
 
 impl Registry {
@@ -40,8 +57,15 @@ impl Registry {
             }
             RegistryAuth::Bearer(token) => builder.set_token_authorization(token.expose_secret()),
         };
+        for (name, value) in &settings.headers {
+            builder.add_header(name, value);
+        }
         // Java's client pays no heed to the proxy variables of the environment.
         let http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(10));
+        let http = match &settings.tls {
+            Some(tls) => secure(http, tls)?,
+            None => http,
+        };
         let client = builder.set_timeout(Duration::from_secs(30)).build_with(http);
         let client = client
             .map_err(|error| misconfigured!("schema.registry.url: the client cannot be set up: {}", error.error))?;
@@ -56,15 +80,25 @@ impl Registry {
         let at = self.settings.urls.join(", ");
         let cause = std::error::Error::source(error)
             .map_or_else(|| error.cause.clone().unwrap_or_default(), crate::error::with_causes);
-        match status(error) {
-            Some(status @ (401 | 403)) => fatal!(
-                "the schema registry at {at} denies access (status {status}); check the converters' basic.auth.user.info or bearer.auth.token"
-            ),
-            Some(status @ (408 | 429 | 500..)) => {
+        let denied = |why: String| transient!("the schema registry at {at} {why}").of_credentials();
+        match (status(error), &self.settings.tls) {
+            (Some(status @ (401 | 403)), _) => {
+                denied(format!("denies access (status {status}); check the credentials in {}", self.settings.auth_key))
+            }
+            (None, Some(tls)) if cause.contains("certificate verify failed") => {
+                denied(format!("is not trusted: {cause}; {}", tls.trust_remedy()))
+            }
+            (None, Some(_)) if cause.contains("alert protocol version") => {
+                denied(format!("turns TLS down: {cause}; check schema.registry.ssl.enabled.protocols"))
+            }
+            (None, Some(tls)) if cause.contains(" alert ") => {
+                denied(format!("turns TLS down: {cause}; {}", tls.keys_remedy()))
+            }
+            (Some(status @ (408 | 429 | 500..)), _) => {
                 transient!("the schema registry at {at} failed with status {status}: {cause}")
             }
-            Some(status) => fatal!("the schema registry at {at} answered with status {status}: {cause}"),
-            None => transient!(
+            (Some(status), _) => fatal!("the schema registry at {at} answered with status {status}: {cause}"),
+            (None, _) => transient!(
                 "cannot reach the schema registry at {at}: {cause}; check schema.registry.url, and that the registry is running"
             ),
         }

@@ -1,9 +1,8 @@
 //! How keys, values and headers become bytes.
 
-use secrecy::SecretString;
-
 use super::Purpose;
-use super::reader::{Decl, Reader, Scope, choice, decl, one_of, split_list};
+use super::reader::{Decl, Reader, Scope, choice, decl, one_of};
+use super::registry::{CredentialSource, RegistrySettings, TokenSource};
 
 pub(super) const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
 pub(super) const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
@@ -22,8 +21,6 @@ choice!(SubjectStrategy {
     Record = "io.confluent.kafka.serializers.subject.RecordNameStrategy",
     TopicRecord = "io.confluent.kafka.serializers.subject.TopicRecordNameStrategy",
 });
-choice!(CredentialSource { Url = "URL", UserInfo = "USER_INFO" });
-choice!(TokenSource { Static = "STATIC_TOKEN" });
 choice!(DecimalFormat { Base64 = "BASE64", Numeric = "NUMERIC" });
 
 pub(super) const AVRO_OPTIONS: &[Decl] = &[
@@ -32,10 +29,15 @@ pub(super) const AVRO_OPTIONS: &[Decl] = &[
     one_of::<SubjectStrategy>("key.subject.name.strategy", "For the key converter."),
     one_of::<SubjectStrategy>("value.subject.name.strategy", "For the value converter."),
     decl("ignore.default.for.nullables", "true", "If false, NULL becomes the column's default, as in Debezium."),
-    one_of::<CredentialSource>("basic.auth.credentials.source", "Where the user and password stand."),
+    one_of::<CredentialSource>(
+        "basic.auth.credentials.source",
+        "Where the user and password stand; `SASL_INHERIT` takes them from `sasl.jaas.config`.",
+    ),
     decl("basic.auth.user.info", "", "`user:password`."),
     one_of::<TokenSource>("bearer.auth.credentials.source", "Where the token comes from."),
     decl("bearer.auth.token", "", "Sent as a bearer token."),
+    decl("bearer.auth.logical.cluster", "", "Sent as the header `target-sr-cluster`."),
+    decl("bearer.auth.identity.pool.id", "", "Sent as the header `Confluent-Identity-Pool-Id`."),
 ];
 
 pub(super) const JSON_OPTIONS: &[Decl] = &[
@@ -43,21 +45,6 @@ pub(super) const JSON_OPTIONS: &[Decl] = &[
     one_of::<DecimalFormat>("decimal.format", "How decimals are written."),
     decl("replace.null.with.default", "false", "If true, NULL becomes the column's default, as in Debezium."),
 ];
-
-#[derive(Clone)]
-pub enum RegistryAuth {
-    None,
-    Basic(String, SecretString),
-    Bearer(SecretString),
-}
-
-#[derive(Clone)]
-pub struct RegistrySettings {
-    /// Without credentials.
-    pub urls: Vec<String>,
-    pub auth: RegistryAuth,
-    pub auto_register: bool,
-}
 
 #[derive(Clone)]
 pub enum Converter {
@@ -113,44 +100,8 @@ impl Converters {
 }
 
 fn avro(scope: &Scope<'_>, side: &str, shared_url: Option<String>, purpose: Purpose) -> Converter {
-    let list = scope.text("schema.registry.url").or(shared_url).unwrap_or_default();
-    if list.is_empty() && purpose == Purpose::Publish {
-        scope.reader.refuse(
-            "schema.registry.url",
-            "the Avro converter needs a registry; set this, or choose another key.converter and value.converter",
-        );
-    }
-    scope.choice::<TokenSource>("bearer.auth.credentials.source");
-    let mut user_info = scope.text("basic.auth.user.info");
-    if scope.choice::<CredentialSource>("basic.auth.credentials.source") == CredentialSource::UserInfo
-        && user_info.is_none()
-    {
-        scope.refuse("basic.auth.user.info", "a value is required, as user:password");
-    }
-    let mut urls = Vec::new();
-    for text in split_list(&list, ',') {
-        match reqwest::Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme())) {
-            Some(mut url) => {
-                if !url.username().is_empty() {
-                    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-                    user_info.get_or_insert(percent_encoding::percent_decode_str(&pair).decode_utf8_lossy().into());
-                    let _ = (url.set_username(""), url.set_password(None));
-                }
-                urls.push(url.as_str().trim_end_matches('/').to_string());
-            }
-            None => scope.refuse("schema.registry.url", "must be a URL that starts with http:// or https://"),
-        }
-    }
-    let auth = match (scope.text("bearer.auth.token"), user_info) {
-        (Some(token), _) => RegistryAuth::Bearer(token.into()),
-        (None, Some(pair)) => {
-            let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
-            RegistryAuth::Basic(user.into(), password.into())
-        }
-        (None, None) => RegistryAuth::None,
-    };
     Converter::Avro {
-        registry: RegistrySettings { urls, auth, auto_register: scope.flag("auto.register.schemas") },
+        registry: RegistrySettings::read(scope, shared_url, purpose),
         subjects: scope.choice(&format!("{side}.subject.name.strategy")),
         null_is_default: !scope.flag("ignore.default.for.nullables"),
     }

@@ -1,6 +1,6 @@
 //! A Java client's settings, which may stand under several prefixes.
 
-use super::reader::Reader;
+use super::reader::{Choice, Reader};
 
 /// A value with the key that gave it, or that would. It may be a secret, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -16,6 +16,11 @@ impl Setting {
 
     pub fn or(self, other: Self) -> Self {
         if self.is_given() { self } else { other }
+    }
+
+    /// The first of the choices if none is given.
+    pub(super) fn choice<T: Choice>(&self, reader: &Reader) -> T {
+        if self.is_given() { reader.scope("", &[]).choose(&self.key, &self.value) } else { T::VALUES[0] }
     }
 }
 
@@ -55,6 +60,10 @@ impl<'a> Layers<'a> {
     /// With an empty value if none is given.
     pub fn get(&self, name: &str) -> Setting {
         self.given(name).unwrap_or_else(|| Setting { key: format!("{}{name}", self.home), value: String::new() })
+    }
+
+    pub fn choice<T: Choice>(&self, name: &str) -> T {
+        self.get(name).choice(self.reader)
     }
 
     /// Of two ways to give one thing, whether it is given the second way, and at least as high as the first.

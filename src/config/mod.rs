@@ -5,6 +5,7 @@
 
 mod clients;
 mod converter;
+mod database;
 pub mod definition;
 mod events;
 pub mod file;
@@ -16,6 +17,7 @@ pub mod plugins;
 mod providers;
 mod reader;
 mod reference;
+mod registry;
 pub mod secrets;
 mod security;
 mod show;
@@ -28,15 +30,17 @@ mod tuning;
 pub mod worker;
 
 pub use clients::{Broker, TopicSettings};
-pub use converter::{Converter, Converters, RegistryAuth, RegistrySettings, SubjectStrategy};
+pub use converter::{Converter, Converters, SubjectStrategy};
+pub use database::{AuthMethod, Binding, Database, SslFactory, SslMode, Target};
 pub use events::*;
 pub use layers::Setting;
 pub use pattern::Pattern;
 pub use reader::Properties;
 pub use reference::reference;
+pub use registry::{RegistryAuth, RegistrySettings};
 pub use security::{Clients, Security};
 pub use source::*;
-pub use tls::{KeyStore, Store};
+pub use tls::{KeyStore, Store, TlsSettings};
 
 use crate::error::{Error, Kind, Result};
 use reader::{Decl, decl};
@@ -125,6 +129,7 @@ impl Config {
             keys: Default::default(),
             warnings: Vec::new(),
         };
+        security::report_unused(&reader);
         config.keys = reader.asked();
         slips::find(&reader, properties);
         worker::set_aside(&reader);

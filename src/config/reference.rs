@@ -3,7 +3,9 @@
 use std::fmt::Write;
 
 use super::reader::Decl;
-use super::{clients, converter, events, leftovers, security, source, synonyms, tls, transforms, tuning, worker};
+use super::{
+    clients, converter, database, events, leftovers, security, source, synonyms, tls, transforms, tuning, worker,
+};
 
 pub(super) struct Section {
     pub title: &'static str,
@@ -17,7 +19,7 @@ const fn section(title: &'static str, prefix: &'static str, options: &'static [D
 
 pub(super) const SECTIONS: &[Section] = &[
     section("Connector", "", super::OPTIONS),
-    section("PostgreSQL", "", source::DATABASE),
+    section("PostgreSQL", "", database::DATABASE),
     section("Slot, publication and tables", "", source::CAPTURE),
     section("Snapshots", "", source::SNAPSHOT),
     section("Signals", "", source::SIGNALS),

@@ -93,7 +93,6 @@ impl Clients {
             }
             signals.producer = signals.consumer.clone();
         }
-        report_unused(reader);
         (main, signals)
     }
 }
@@ -103,7 +102,7 @@ fn addresses(list: &str) -> Vec<String> {
     split_list(list, ',').iter().map(|address| address.rsplit("://").next().unwrap_or(address).into()).collect()
 }
 
-fn report_unused(reader: &Reader) {
+pub(super) fn report_unused(reader: &Reader) {
     for (key, _) in reader.unused() {
         let prefixes = PRODUCER.into_iter().chain(ADMIN).chain(CONSUMER).chain([SIGNALS]);
         let name = prefixes.filter_map(|prefix| key.strip_prefix(prefix)).next().unwrap_or(key);
@@ -119,10 +118,8 @@ fn report_unused(reader: &Reader) {
 
 impl Security {
     fn read(layers: &Layers<'_>, purpose: Purpose) -> Self {
-        let given = layers.get("security.protocol");
-        let text = if given.is_given() { &given.value } else { "PLAINTEXT" };
-        let protocol: Protocol = layers.reader.scope("", SECURITY).choose(&given.key, text);
-        let mut this = Self { protocol_key: given.key, ..Self::default() };
+        let protocol: Protocol = layers.choice("security.protocol");
+        let mut this = Self { protocol_key: layers.get("security.protocol").key, ..Self::default() };
         if matches!(protocol, Protocol::Ssl | Protocol::SaslSsl) {
             let tls = this.tls.insert(TlsSettings::read(layers));
             let suites = layers.get("ssl.cipher.suites");

@@ -13,8 +13,8 @@ impl Config {
             let value = reader.peek(key)?.trim();
             let is_reference =
                 value.starts_with("${") && value.find('}') == Some(value.len() - 1) && value.contains(':');
-            let is_secret =
-                SECRET_WORDS.iter().any(|word| key.contains(word)) || key.contains("url") && value.contains('@');
+            let is_secret = SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word))
+                || key.contains("url") && value.contains('@');
             let value = match value {
                 _ if is_secret && !is_reference && !value.is_empty() => "(hidden)".into(),
                 _ if key.ends_with("list") => super::pattern::split(value).join(","),

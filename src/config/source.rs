@@ -1,83 +1,11 @@
-//! Where changes come from: the server, the slot and publication, snapshots and signals.
+//! Where changes come from: the slot and publication, snapshots and signals.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use secrecy::SecretString;
-
 use super::pattern::{self, Filter, Pattern};
-use super::reader::{Decl, Reader, choice, decl, one_of, split_list};
+use super::reader::{Decl, Reader, choice, decl, one_of};
 use crate::model::TableName;
-
-choice!(SslMode { Prefer = "prefer", Disable = "disable", Allow = "allow", Require = "require", VerifyCa = "verify-ca", VerifyFull = "verify-full" });
-
-pub(super) const DATABASE: &[Decl] = &[
-    decl(
-        "database.hostname",
-        "",
-        "Required. Of several hosts, separated by commas and each with an optional port, the primary is used.",
-    ),
-    decl("database.port", "5432", "The port of a host that names none."),
-    decl("database.user", "", "Required."),
-    decl("database.password", "", "For SCRAM, md5 or password authentication."),
-    decl("database.dbname", "", "Required."),
-    one_of::<SslMode>("database.sslmode", "As in libpq."),
-    decl("database.sslrootcert", "", "A PEM file of trusted authorities; without it, the system's."),
-    decl("database.sslcert", "", "The client's certificate, in PEM."),
-    decl("database.sslkey", "", "Its key in PEM or DER, or both in a PKCS#12 file."),
-    decl("database.sslpassword", "", "The key's password."),
-    decl("database.tcpKeepAlive", "true", "Probes idle connections."),
-    decl(
-        "database.initial.statements",
-        "",
-        "SQL for each new connection but the stream's, separated by `;` (`;;` for one inside a statement).",
-    ),
-];
-
-#[derive(Clone)]
-pub struct Database {
-    pub hosts: Vec<(String, u16)>,
-    pub user: String,
-    pub password: Option<SecretString>,
-    pub name: String,
-    pub ssl_mode: SslMode,
-    pub ssl_root_cert: Option<String>,
-    pub ssl_cert: Option<String>,
-    pub ssl_key: Option<String>,
-    pub ssl_password: Option<SecretString>,
-    pub keepalive: bool,
-    pub initial_statements: Vec<String>,
-}
-
-impl Database {
-    pub(super) fn read(reader: &Reader) -> Self {
-        let scope = reader.scope("", DATABASE);
-        let port = scope.number("database.port", 1..=65535) as u16;
-        let host = |entry: String| {
-            let named = entry.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
-            let (host, port) = named.map_or((&*entry, Some(port)), |(host, port)| (host, port.parse().ok()));
-            if port.is_none() || host.contains(['/', '@']) {
-                scope.refuse("database.hostname", "must be host names or addresses, each with an optional :port");
-            }
-            (host.trim_matches(['[', ']']).to_string(), port.unwrap_or_default())
-        };
-        let secret = |key| reader.raw(key).filter(|text| !text.is_empty()).map(SecretString::from);
-        let statements = scope.literal("database.initial.statements").replace(";;", "\0");
-        Self {
-            hosts: split_list(&scope.required("database.hostname"), ',').into_iter().map(host).collect(),
-            user: scope.required("database.user"),
-            password: secret("database.password"),
-            name: scope.required("database.dbname"),
-            ssl_mode: scope.choice("database.sslmode"),
-            ssl_root_cert: scope.text("database.sslrootcert"),
-            ssl_cert: scope.text("database.sslcert"),
-            ssl_key: scope.text("database.sslkey"),
-            ssl_password: secret("database.sslpassword"),
-            keepalive: scope.flag("database.tcpKeepAlive"),
-            initial_statements: split_list(&statements, ';').iter().map(|sql| sql.replace('\0', ";")).collect(),
-        }
-    }
-}
 
 choice!(PublicationMode { AllTables = "all_tables", Filtered = "filtered", NoTables = "no_tables", Disabled = "disabled" });
 

@@ -20,7 +20,7 @@ pub fn config(extra: &[(&str, &str)]) -> Config {
     try_config(extra).unwrap()
 }
 
-fn refusal(extra: &[(&str, &str)]) -> String {
+pub fn refusal(extra: &[(&str, &str)]) -> String {
     try_config(extra).err().expect("a refusal").message
 }
 

@@ -28,7 +28,6 @@ pub struct Store {
 }
 
 impl Store {
-    #[allow(dead_code)]
     pub(super) fn file(source: Setting, password: Setting) -> Self {
         Self { source, is_inline: false, password }
     }
@@ -49,7 +48,7 @@ pub struct TlsSettings {
     pub keys: KeyStore,
     pub verify_host: bool,
     /// The key that turns `verify_host` off.
-    pub verify_host_key: String,
+    verify_host_key: String,
     pub only_tls13: bool,
 }
 
@@ -88,6 +87,18 @@ impl TlsSettings {
             verify_host_key: layers.get(ALGORITHM).key,
             only_tls13: only_tls13(layers),
         }
+    }
+
+    /// For a server's certificate that fails the checks.
+    pub fn trust_remedy(&self) -> String {
+        let host = format!(", and be for this host name unless {} is empty", self.verify_host_key);
+        let host = if self.verify_host { &*host } else { "" };
+        format!("its certificate must be in date and come from an authority in {}{host}", self.trust.source.key)
+    }
+
+    /// For a server that rejects the client's certificate, or misses one.
+    pub fn keys_remedy(&self) -> String {
+        format!("{} must hold a valid certificate that the server trusts", self.keys.store.source.key)
     }
 }
 

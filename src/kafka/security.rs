@@ -96,15 +96,8 @@ impl Refusal {
             (Self::Login, _, Some(login)) => {
                 format!("check the user and password in {}, and {}", login.key, login.mechanism.key)
             }
-            (Self::ServerCertificate, Some(tls), _) => {
-                let store = &tls.trust.source.key;
-                let host = format!(", and be for this host name unless {} is empty", tls.verify_host_key);
-                let host = if tls.verify_host { &*host } else { "" };
-                format!("the broker's certificate must be in date, come from an authority in {store}{host}")
-            }
-            (Self::ClientCertificate, Some(tls), _) => {
-                format!("{} must hold a valid certificate that the broker trusts", tls.keys.store.source.key)
-            }
+            (Self::ServerCertificate, Some(tls), _) => tls.trust_remedy(),
+            (Self::ClientCertificate, Some(tls), _) => tls.keys_remedy(),
             _ => format!(
                 "check that {}, ssl.enabled.protocols and ssl.cipher.suites fit the broker's listener",
                 security.protocol_key

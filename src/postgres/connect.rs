@@ -5,22 +5,19 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio_postgres::config::SslMode as Negotiation;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, SimpleQueryMessage, Statement};
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage, Statement};
 
 use super::Task;
+use super::login::{Login, with_remedy};
 use super::tls::Tls;
-use crate::config::{Database, SslMode};
+use crate::config::{Database, Target};
 use crate::error::{Error, Kind, Result, fatal, transient};
 use crate::wire::copy;
-
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A role's or a database's own settings would change the text of values, hide rows, or end a long read.
 pub(super) const SESSION: &str = "
@@ -38,51 +35,51 @@ pub struct Connector {
     pub(super) host: String,
     port: u16,
     pub(super) tls: Tls,
-    pub(super) negotiation: Negotiation,
     pub(super) application: String,
 }
 
 impl Connector {
-    /// Picks the first primary among the hosts, or else the first standby.
+    /// Picks the first host of the kind that `database.targetServerType` asks for.
     pub async fn choose(database: &Database, application: &str) -> Result<(Self, Connection)> {
         let tls = Tls::new(database)?;
-        let negotiations: &[_] = match database.ssl_mode {
-            SslMode::Disable => &[Negotiation::Disable],
-            SslMode::Allow => &[Negotiation::Disable, Negotiation::Require],
-            SslMode::Prefer => &[Negotiation::Prefer],
-            _ => &[Negotiation::Require],
-        };
-        let (mut standby, mut failures) = (None, Vec::<Error>::new());
-        for (host, port) in &database.hosts {
-            for &negotiation in negotiations {
-                let (database, tls) = (database.clone(), tls.clone());
-                let connector = Self {
-                    database,
-                    host: host.clone(),
-                    port: *port,
-                    tls,
-                    negotiation,
-                    application: application.into(),
-                };
-                match connector.connect().await {
-                    Ok(connection) if !connection.is_standby => return Ok((connector, connection)),
-                    Ok(connection) => {
-                        standby.get_or_insert((connector, connection));
-                        break;
-                    }
-                    Err(error) => failures.push(error),
+        let (mut second_best, mut failures) = (None, Vec::<Error>::new());
+        for (host, port) in database.hosts.iter().cloned() {
+            let connector =
+                Self { database: database.clone(), host, port, tls: tls.clone(), application: application.into() };
+            let connection = match connector.connect().await {
+                Ok(connection) => connection,
+                Err(error) => {
+                    failures.push(error);
+                    continue;
                 }
+            };
+            match (database.target, connection.is_standby) {
+                (Target::Primary, true) | (Target::Standby, false) => {
+                    let kind = if connection.is_standby { "a standby" } else { "a primary" };
+                    failures.push(transient!(
+                        "{}:{port} is {kind}, which database.targetServerType rules out",
+                        connector.host
+                    ));
+                }
+                (Target::PreferPrimary, true) | (Target::PreferStandby, false) => {
+                    second_best.get_or_insert((connector, connection));
+                }
+                _ => return Ok((connector, connection)),
             }
         }
-        standby.ok_or_else(|| {
-            let kind =
-                if failures.iter().any(|error| error.kind == Kind::Transient) { Kind::Transient } else { Kind::Fatal };
-            Error::new(kind, failures.iter().map(Error::to_string).collect::<Vec<_>>().join("; "))
+        second_best.ok_or_else(|| Error {
+            kind: if failures.iter().any(|error| error.kind == Kind::Transient) {
+                Kind::Transient
+            } else {
+                Kind::Fatal
+            },
+            message: failures.iter().map(Error::to_string).collect::<Vec<_>>().join("; "),
+            is_of_credentials: failures.iter().all(|error| error.is_of_credentials),
         })
     }
 
-    pub(super) async fn socket(&self) -> Result<TcpStream> {
-        let socket = TcpStream::connect((&*self.host, self.port)).await.map_err(|error| transient!("{error}"))?;
+    pub(super) async fn socket(&self) -> std::io::Result<TcpStream> {
+        let socket = TcpStream::connect((&*self.host, self.port)).await?;
         let _ = socket.set_nodelay(true);
         if self.database.keepalive {
             let probes = socket2::TcpKeepalive::new()
@@ -94,27 +91,17 @@ impl Connector {
         Ok(socket)
     }
 
-    /// Bounds an attempt to connect, and adds where it went and what to look at.
+    /// Bounds an attempt to connect, and adds where it went.
     pub(super) async fn attempt<T>(&self, purpose: &str, connect: impl Future<Output = Result<T>>) -> Result<T> {
-        let result = tokio::time::timeout(CONNECT_TIMEOUT, connect).await;
-        result.unwrap_or_else(|_| Err(transient!("no answer in {} seconds", CONNECT_TIMEOUT.as_secs()))).map_err(
-            |error| {
-                let remedy = match &error {
-                    error if error.has_sqlstate("28") || error.message.contains("password") => {
-                        "check database.user, database.password and pg_hba.conf"
-                    }
-                    error if error.has_sqlstate("3D000") => "check database.dbname",
-                    error if error.has_sqlstate("42501") => "grant the role CONNECT on the database, and REPLICATION",
-                    error if error.message.contains("TLS") => "check database.sslmode and the certificates",
-                    _ => "check database.hostname and database.port, and that the server is running",
-                };
-                let cause = error.message.trim_start_matches("PostgreSQL: ");
-                Error::new(
-                    error.kind,
-                    format!("cannot connect to PostgreSQL at {}:{}{purpose}: {cause}; {remedy}", self.host, self.port),
-                )
-            },
-        )
+        let limit = self.database.connect_timeout;
+        let late =
+            |_| transient!("no answer in {} seconds; check database.hostname and database.port", limit.as_secs());
+        let result = tokio::time::timeout(limit, connect).await.map_err(late).and_then(|result| result);
+        result.map_err(|error| {
+            let cause = error.message.trim_start_matches("PostgreSQL: ");
+            let message = format!("cannot connect to PostgreSQL at {}:{}{purpose}: {cause}", self.host, self.port);
+            Error { message, ..error }
+        })
     }
 
     pub async fn connect(&self) -> Result<Connection> {
@@ -122,19 +109,11 @@ impl Connector {
     }
 
     async fn open(&self) -> Result<Connection> {
-        let mut config = tokio_postgres::Config::new();
-        config
-            .user(&self.database.user)
-            .dbname(&self.database.name)
-            .application_name(&self.application)
-            .ssl_mode(self.negotiation);
-        if let Some(password) = &self.database.password {
-            config.password(password.expose_secret());
-        }
-        let tls = postgres_openssl::TlsConnector::new(self.tls.configure()?, &self.host);
         // tokio-postgres reads 8 kB at a time, which would cost a COPY many system calls.
-        let (client, driver) =
-            config.connect_raw(BufReader::with_capacity(128 << 10, self.socket().await?), tls).await?;
+        let socket = BufReader::with_capacity(128 << 10, Login::open(self, false, |_| ()).await?.replay());
+        let mut config = tokio_postgres::Config::new();
+        let connected = config.user(&self.database.user).connect_raw(socket, NoTls).await;
+        let (client, driver) = connected.map_err(|error| with_remedy(error.into()))?;
         let (report, closed) = watch::channel(None);
         let driver = Task::spawn(async move { drop(report.send(driver.await.err().map(Error::from))) });
         for statement in &self.database.initial_statements {

@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod chunks;
 mod connect;
+mod login;
 mod pace;
 pub mod publication;
 pub mod reader;

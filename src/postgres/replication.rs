@@ -1,21 +1,14 @@
 //! A replication connection before streaming starts. tokio-postgres has no replication mode, so
 //! this speaks the protocol through its codec crate.
 
-use std::pin::Pin;
-
 use bytes::{Buf, BytesMut};
 use fallible_iterator::FallibleIterator;
-use openssl::hash::MessageDigest;
-use openssl::nid::Nid;
-use postgres_protocol::authentication::md5_hash;
-use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
 use postgres_protocol::message::backend::{ErrorResponseBody, Message};
 use postgres_protocol::message::frontend;
-use secrecy::ExposeSecret;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio_postgres::config::SslMode as Negotiation;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::connect::SESSION;
+use super::login::{Login, Socket, with_remedy};
 use super::pace::Pace;
 use super::{Connector, server_error};
 use crate::error::{Error, Result, fatal, transient};
@@ -24,9 +17,6 @@ use crate::wire::stream;
 
 /// The server's patience with a silent client, and pgwake's with a silent server.
 pub(super) const SILENCE_SECONDS: u64 = 60;
-
-pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
 
 pub(super) fn broken(error: std::io::Error) -> Error {
     transient!("the replication connection to PostgreSQL failed: {error}")
@@ -56,73 +46,11 @@ impl Replication {
     }
 
     async fn open(connector: &Connector) -> Result<Self> {
-        let socket = connector.socket().await?;
-        let pace = Pace::of(&socket);
-        let (socket, binding) = secure(connector, socket).await?;
-        let mut this = Self { socket, input: BytesMut::new(), pace };
-        let database = &connector.database;
-        let parameters = [
-            ("user", &*database.user),
-            ("database", &database.name),
-            ("replication", "database"),
-            ("client_encoding", "UTF8"),
-            ("application_name", &connector.application),
-        ];
-        this.send(|out| frontend::startup_message(parameters, out)).await?;
-        this.authenticate(connector, binding).await?;
-        this.results().await?;
+        let Login { socket, input, tuned: pace, .. } = Login::open(connector, true, Pace::of).await?;
+        let mut this = Self { socket, input, pace };
+        this.results().await.map_err(with_remedy)?;
         this.query(&format!("{SESSION}; SET wal_sender_timeout = '{SILENCE_SECONDS}s'")).await?;
         Ok(this)
-    }
-
-    async fn authenticate(&mut self, connector: &Connector, mut binding: Option<Vec<u8>>) -> Result<()> {
-        let database = &connector.database;
-        let password = || {
-            database
-                .password
-                .as_ref()
-                .map(|secret| secret.expose_secret().as_bytes())
-                .ok_or_else(|| fatal!("the server asks for a password"))
-        };
-        let rejected = |error| fatal!("the server's answer to the password is not valid: {error}");
-        let mut scram = None;
-        loop {
-            match (self.receive().await?, &mut scram) {
-                (Message::AuthenticationOk, None) => return Ok(()),
-                (Message::AuthenticationCleartextPassword, None) => {
-                    let password = password()?;
-                    self.send(|out| frontend::password_message(password, out)).await?;
-                }
-                (Message::AuthenticationMd5Password(body), None) => {
-                    let hash = md5_hash(database.user.as_bytes(), password()?, body.salt());
-                    self.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
-                }
-                (Message::AuthenticationSasl(body), None) => {
-                    let can_bind = body.mechanisms().any(|name| Ok(name == SCRAM_SHA_256_PLUS)).map_err(broken)?;
-                    let (mechanism, binding) = match binding.take() {
-                        Some(hash) if can_bind => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash)),
-                        Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
-                        None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
-                    };
-                    let exchange = scram.insert(ScramSha256::new(password()?, binding));
-                    self.send(|out| frontend::sasl_initial_response(mechanism, exchange.message(), out)).await?;
-                }
-                (Message::AuthenticationSaslContinue(body), Some(exchange)) => {
-                    exchange.update(body.data()).map_err(rejected)?;
-                    self.send(|out| frontend::sasl_response(exchange.message(), out)).await?;
-                }
-                (Message::AuthenticationSaslFinal(body), Some(exchange)) => {
-                    exchange.finish(body.data()).map_err(rejected)?;
-                    scram = None;
-                }
-                (Message::ErrorResponse(body), _) => return Err(from_response(&body)),
-                _ => {
-                    return Err(fatal!(
-                        "the server asks for a kind of authentication other than a password or a certificate"
-                    ));
-                }
-            }
-        }
     }
 
     async fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {
@@ -232,36 +160,6 @@ impl Replication {
         let options = format!("proto_version '1', publication_names '{names}', messages 'true'");
         self.query(&format!("START_REPLICATION SLOT {} LOGICAL {from} ({options})", quote(slot))).await.map(drop)
     }
-}
-
-/// Negotiates TLS, and gives the certificate's hash for SCRAM's channel binding.
-async fn secure(
-    connector: &Connector,
-    mut socket: tokio::net::TcpStream,
-) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
-    if connector.negotiation == Negotiation::Disable {
-        return Ok((Box::new(socket), None));
-    }
-    let mut request = BytesMut::new();
-    frontend::ssl_request(&mut request);
-    socket.write_all(&request).await.map_err(broken)?;
-    match (socket.read_u8().await.map_err(broken)?, connector.negotiation) {
-        (b'S', _) => {}
-        (_, Negotiation::Prefer) => return Ok((Box::new(socket), None)),
-        _ => return Err(fatal!("the server does not offer TLS")),
-    }
-    let ssl = connector.tls.configure()?.into_ssl(&connector.host);
-    let mut stream =
-        ssl.and_then(|ssl| tokio_openssl::SslStream::new(ssl, socket)).map_err(|error| fatal!("TLS: {error}"))?;
-    Pin::new(&mut stream).connect().await.map_err(|error| transient!("TLS: {error}"))?;
-    let binding = stream.ssl().peer_certificate().and_then(|certificate| {
-        let digest = match certificate.signature_algorithm().object().nid().signature_algorithms()?.digest {
-            Nid::MD5 | Nid::SHA1 => MessageDigest::sha256(),
-            other => MessageDigest::from_nid(other)?,
-        };
-        Some(certificate.digest(digest).ok()?.to_vec())
-    });
-    Ok((Box::new(stream), binding))
 }
 
 pub(super) fn from_response(body: &ErrorResponseBody) -> Error {

@@ -7,6 +7,7 @@ mod files;
 mod group;
 mod refusals;
 mod rest;
+mod security;
 mod snapshots;
 mod support;
 mod transforms;

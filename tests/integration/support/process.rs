@@ -35,8 +35,13 @@ impl Outcome {
 
 impl Pgwake {
     pub fn spawn(arguments: &[&str]) -> Self {
+        Self::spawn_with(arguments, &[])
+    }
+
+    pub fn spawn_with(arguments: &[&str], environment: &[(&str, &str)]) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let mut command = Command::new(env!("CARGO_BIN_EXE_pgwake"));
+        command.envs(environment.iter().copied());
         command.args(arguments).stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         Self { child: command.spawn().unwrap().into(), stdout, stderr }
     }

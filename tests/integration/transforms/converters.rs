@@ -1,12 +1,9 @@
 //! Converters, and the registry behind Avro.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-
 use serde_json::json;
 
 use super::{ITEMS, JSON, STRING, UNWRAP, lines, parsed, play, published, transformed};
-use crate::support::{Case, env, topics};
+use crate::support::{Case, topics};
 
 #[test]
 fn the_string_converter_prints_structs_as_java_does() {
@@ -79,54 +76,4 @@ fn without_auto_registration_a_schema_must_be_there_already() {
     case.set(key, true).start_synced().stop();
     let pgwake = play(case.set(key, false), "INSERT INTO items VALUES (2)");
     assert_eq!(published(&pgwake, &topic, 2)[1].value()["after"]["id"], 2);
-}
-
-/// Stands before the registry, and passes on the requests that have this `Authorization`. Gives
-/// the registry's URL through it, without the scheme.
-fn guard_registry(authorization: &'static str) -> String {
-    let url = env("SCHEMA_REGISTRY_URL");
-    let (registry, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
-    let (registry, listener) = (registry.to_string(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let guarded = format!("{}/{path}", listener.local_addr().unwrap());
-    let serve = move |mut client: TcpStream| {
-        let mut request = BufReader::new(client.try_clone()?);
-        let head: Vec<_> = (&mut request).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
-        let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
-        std::io::Read::read_exact(&mut request, &mut body)?;
-        if header("authorization: ") != Some(authorization) {
-            return client.write_all(b"HTTP/1.1 401 Unauthorized\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
-        }
-        let mut upstream = TcpStream::connect(&registry)?;
-        let passed: Vec<_> = head.iter().filter(|line| !line.starts_with("authorization")).cloned().collect();
-        upstream.write_all(&[passed.join("\r\n").as_bytes(), b"\r\nconnection: close\r\n\r\n", &body].concat())?;
-        std::io::copy(&mut upstream, &mut client).map(drop)
-    };
-    std::thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(serve(client))));
-    guarded
-}
-
-#[test]
-fn the_registry_gets_basic_or_bearer_credentials() {
-    // The first is `ann:p@ss` in base64.
-    let (basic, bearer) = (guard_registry("Basic YW5uOnBAc3M="), guard_registry("Bearer t0ken"));
-    let user_info = [("basic.auth.credentials.source", "USER_INFO"), ("basic.auth.user.info", "ann:p@ss")];
-    let cases: [(String, &[_]); 3] = [
-        (format!("http://{basic}"), &user_info),
-        (format!("http://ann:p%40ss@{basic}"), &[]),
-        (format!("http://{bearer}"), &[("bearer.auth.token", "t0ken")]),
-    ];
-    for (url, settings) in cases {
-        let mut case = Case::new(ITEMS);
-        case.set("value.converter.schema.registry.url", url);
-        for (key, value) in settings {
-            case.set(&format!("value.converter.{key}"), value);
-        }
-        assert_eq!(published(&case.start(), &case.topic("items"), 1)[0].value()["after"]["label"], "a");
-    }
-
-    let mut case = Case::new(ITEMS);
-    case.set("schema.registry.url", format!("http://ann:mistaken@{basic}"));
-    let outcome = case.start().finish().expect(1, &["denies access", "basic.auth.user.info"]);
-    assert!(!outcome.log.contains("mistaken"), "{}", outcome.log);
 }

@@ -1,0 +1,122 @@
+//! Where an Avro converter's registry is, and how to log in to it.
+
+use secrecy::SecretString;
+
+use super::layers::{Layers, Setting};
+use super::reader::{Scope, choice, split_list};
+use super::tls::TlsSettings;
+use super::{Purpose, jaas};
+
+choice!(CredentialSource { Url = "URL", UserInfo = "USER_INFO", SaslInherit = "SASL_INHERIT" });
+choice!(TokenSource { Static = "STATIC_TOKEN" });
+
+#[derive(Clone)]
+pub enum RegistryAuth {
+    None,
+    Basic(String, SecretString),
+    Bearer(SecretString),
+}
+
+#[derive(Clone)]
+pub struct RegistrySettings {
+    /// Without credentials.
+    pub urls: Vec<String>,
+    pub auth: RegistryAuth,
+    /// The key that gave the credentials, or the keys that would.
+    pub auth_key: String,
+    pub headers: Vec<(&'static str, String)>,
+    /// `None` if no URL calls for TLS.
+    pub tls: Option<TlsSettings>,
+    pub auto_register: bool,
+}
+
+impl RegistrySettings {
+    pub(super) fn read(scope: &Scope<'_>, shared_url: Option<String>, purpose: Purpose) -> Self {
+        let own_url = scope.text("schema.registry.url");
+        let url_key = if own_url.is_some() { scope.key("schema.registry.url") } else { "schema.registry.url".into() };
+        let list = own_url.or(shared_url).unwrap_or_default();
+        if list.is_empty() && purpose == Purpose::Publish {
+            scope.reader.refuse(
+                "schema.registry.url",
+                "the Avro converter needs a registry; set this, or choose another key.converter and value.converter",
+            );
+        }
+        let (mut urls, mut in_url) = (Vec::new(), Setting::default());
+        for text in split_list(&list, ',') {
+            let Some(mut url) = reqwest::Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme()))
+            else {
+                scope.refuse("schema.registry.url", "must be a URL that starts with http:// or https://");
+                continue;
+            };
+            if !url.username().is_empty() || url.password().is_some() {
+                let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+                let value = percent_encoding::percent_decode_str(&pair).decode_utf8_lossy().into();
+                in_url = in_url.or(Setting { key: url_key.clone(), value });
+                let _ = (url.set_username(""), url.set_password(None));
+            }
+            urls.push(url.as_str().trim_end_matches('/').to_string());
+        }
+
+        // Confluent's client takes its keys with and without its own prefix.
+        let prefixes = [scope.key("schema.registry."), scope.key(""), "schema.registry.".into()];
+        let layers = Layers::new(scope.reader, &prefixes, "url");
+        let in_header = |name: &str| {
+            let setting = layers.get(name);
+            if !setting.value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+                layers.refuse(&setting, "has a character that an HTTP header cannot hold");
+            }
+            setting
+        };
+        layers.choice::<TokenSource>("bearer.auth.credentials.source");
+        let (token, basic) = (in_header("bearer.auth.token"), user_info(scope, &layers, in_url, purpose));
+        let (auth, auth_key) = if token.is_given() {
+            (RegistryAuth::Bearer(token.value.into()), token.key)
+        } else if basic.is_given() {
+            let (user, password) = basic.value.split_once(':').unwrap_or((&basic.value, ""));
+            (RegistryAuth::Basic(user.into(), password.into()), basic.key)
+        } else {
+            (RegistryAuth::None, format!("{} or {}", basic.key, token.key))
+        };
+        let headers = [
+            ("target-sr-cluster", "bearer.auth.logical.cluster"),
+            ("confluent-identity-pool-id", "bearer.auth.identity.pool.id"),
+        ];
+        let headers = headers.map(|(header, name)| (header, in_header(name).value));
+        let has_tls = urls.is_empty() || urls.iter().any(|url| url.starts_with("https:"));
+        Self {
+            urls,
+            auth,
+            auth_key,
+            headers: headers.into_iter().filter(|(_, value)| !value.is_empty()).collect(),
+            tls: has_tls.then(|| TlsSettings::read(&layers)),
+            auto_register: scope.flag("auto.register.schemas"),
+        }
+    }
+}
+
+/// `user:password`, if there is one.
+fn user_info(scope: &Scope<'_>, layers: &Layers<'_>, in_url: Setting, purpose: Purpose) -> Setting {
+    const SOURCE: &str = "basic.auth.credentials.source";
+    let given = layers.get("basic.auth.user.info");
+    match layers.choice(SOURCE) {
+        CredentialSource::Url if layers.get(SOURCE).is_given() || !given.is_given() => in_url.or(given),
+        CredentialSource::Url => given,
+        CredentialSource::UserInfo => {
+            if !given.is_given() {
+                layers.refuse(&given, "a value is required, as user:password");
+            }
+            given
+        }
+        CredentialSource::SaslInherit => {
+            let prefixes = [&scope.key("schema.registry."), &scope.key(""), "producer.override.", "producer.", ""];
+            let line = Layers::new(scope.reader, &prefixes, "").get("sasl.jaas.config");
+            match jaas::login(&line.value) {
+                Ok((user, password)) => return Setting { key: line.key, value: format!("{user}:{password}") },
+                Err(why) if line.is_given() => layers.refuse(&line, why),
+                Err(_) if purpose == Purpose::Publish => layers.refuse(&line, "a value is required for SASL_INHERIT"),
+                Err(_) => {}
+            }
+            line
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! From a host's name to an authenticated socket, by pgjdbc's rules.
+//!
+//! SQL and replication connections both start here, so that one cannot be less strict than the other.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
+use postgres_protocol::message::backend::Message;
+use postgres_protocol::message::frontend;
+use secrecy::ExposeSecret;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::Connector;
+use super::replication::from_response;
+use crate::config::{AuthMethod, Binding, Database, SslMode};
+use crate::error::{Error, Kind, Result, fatal, transient};
+use crate::wire::{Malformed, stream};
+
+/// How long `prefer` waits to hear whether the server has TLS.
+const TLS_ANSWER: Duration = Duration::from_secs(5);
+/// No message of a login comes near this; what seems longer is another protocol.
+const MAX_MESSAGE: usize = 64 << 10;
+const ADDRESS: &str = "check database.hostname and database.port, and that the server is running";
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
+
+/// A socket, and what has been read from it but not yet used.
+pub(super) struct Login<T> {
+    pub socket: Box<dyn Socket>,
+    pub input: BytesMut,
+    pub tuned: T,
+    is_encrypted: bool,
+    /// The hash of the server's certificate.
+    end_point: Option<Vec<u8>>,
+}
+
+/// Transient, so that no snapshot is given up over it. At the first start it is final all the same.
+fn denied(why: impl std::fmt::Display) -> Error {
+    transient!("{why}").of_credentials()
+}
+
+fn lost(error: io::Error) -> Error {
+    match crate::error::with_causes(&error) {
+        // Under TLS 1.3 the server judges the client's certificate after the handshake.
+        cause if cause.contains(" alert ") => {
+            denied(format!("the server turned TLS down: {cause}; check database.sslcert"))
+        }
+        cause => transient!("{cause}; {ADDRESS}"),
+    }
+}
+
+impl<T> Login<T> {
+    /// `tune` sees the TCP socket before TLS hides it.
+    pub async fn open(connector: &Connector, replication: bool, tune: fn(&TcpStream) -> T) -> Result<Self> {
+        let mode = connector.database.ssl_mode;
+        let mut first = Self::connect(connector, !matches!(mode, SslMode::Disable | SslMode::Allow), tune).await?;
+        let Err(error) = first.authenticate(connector, replication).await else { return Ok(first) };
+        // pg_hba.conf may admit the other kind of connection. A wrong password has another code.
+        let is_turned_away = error.has_sqlstate("28000");
+        let other = match mode {
+            SslMode::Prefer if first.is_encrypted && is_turned_away => "without",
+            SslMode::Allow if is_turned_away || error.message.contains(ADDRESS) => "with",
+            _ => return Err(error),
+        };
+        let second = async {
+            let mut second = Self::connect(connector, !first.is_encrypted, tune).await?;
+            second.authenticate(connector, replication).await.map(|()| second)
+        };
+        second.await.map_err(|again| Error { message: format!("{error}; and {other} TLS: {again}"), ..error })
+    }
+
+    async fn connect(connector: &Connector, wants_tls: bool, tune: fn(&TcpStream) -> T) -> Result<Self> {
+        let database = &connector.database;
+        let plain = |socket: TcpStream| {
+            let (tuned, socket) = (tune(&socket), Box::new(socket));
+            Self { socket, input: BytesMut::new(), tuned, is_encrypted: false, end_point: None }
+        };
+        let mut socket = connector.socket().await.map_err(lost)?;
+        if !wants_tls {
+            return Ok(plain(socket));
+        }
+        if !database.direct_tls {
+            let mut request = BytesMut::new();
+            frontend::ssl_request(&mut request);
+            socket.write_all(&request).await.map_err(lost)?;
+            let may_go_plain = database.ssl_mode == SslMode::Prefer;
+            let patience = if may_go_plain { TLS_ANSWER } else { database.connect_timeout };
+            // One byte only: whatever follows it in the clear must not pass for part of the TLS stream.
+            match tokio::time::timeout(patience, socket.read_u8()).await.ok().transpose().map_err(lost)? {
+                Some(b'S') => {}
+                Some(b'N') if may_go_plain => return Ok(plain(socket)),
+                Some(b'E') | None if may_go_plain => return Ok(plain(connector.socket().await.map_err(lost)?)),
+                Some(b'N') => {
+                    return Err(denied("the server does not offer TLS; turn ssl on there, or change database.sslmode"));
+                }
+                _ => return Err(transient!("the server does not answer as PostgreSQL does; {ADDRESS}")),
+            }
+        }
+        let tuned = tune(&socket);
+        let (socket, end_point) = connector.tls.start(socket, &connector.host, database).await?;
+        Ok(Self { socket: Box::new(socket), input: BytesMut::new(), tuned, is_encrypted: true, end_point })
+    }
+
+    async fn authenticate(&mut self, connector: &Connector, replication: bool) -> Result<()> {
+        let database = &connector.database;
+        let mut parameters = vec![
+            ("user", &*database.user),
+            ("database", &database.name),
+            ("client_encoding", "UTF8"),
+            ("application_name", &connector.application),
+        ];
+        parameters.extend(replication.then_some(("replication", "database")));
+        parameters.extend(database.options.as_deref().map(|options| ("options", options)));
+        self.send(|out| frontend::startup_message(parameters, out)).await?;
+
+        let request = self.receive().await?;
+        let (method, name, offers_binding) = match &request {
+            Message::AuthenticationOk => (AuthMethod::None, "none", false),
+            Message::AuthenticationCleartextPassword => (AuthMethod::Password, "password", false),
+            Message::AuthenticationMd5Password(_) => (AuthMethod::Md5, "md5", false),
+            Message::AuthenticationSasl(body)
+                if body.mechanisms().any(|name| Ok(name.starts_with(SCRAM_SHA_256))).map_err(lost)? =>
+            {
+                (
+                    AuthMethod::Scram,
+                    "scram-sha-256",
+                    body.mechanisms().any(|name| Ok(name == SCRAM_SHA_256_PLUS)).map_err(lost)?,
+                )
+            }
+            _ => {
+                return Err(fatal!(
+                    "the server asks for a method such as GSSAPI; admit the role by password or certificate in pg_hba.conf"
+                ));
+            }
+        };
+        let end_point = self.end_point.take().filter(|_| database.binding != Binding::Disable);
+        if !database.methods.contains(&method) {
+            return Err(denied(format!(
+                "the server's authentication method is {name}, which database.requireAuth rules out"
+            )));
+        } else if database.binding == Binding::Require && !(offers_binding && end_point.is_some()) {
+            let over = if self.is_encrypted { "with" } else { "without" };
+            return Err(denied(format!(
+                "database.channelBinding requires SCRAM that is bound to TLS, but the server's method is {name} {over} TLS"
+            )));
+        }
+        match request {
+            Message::AuthenticationOk => return Ok(()),
+            Message::AuthenticationCleartextPassword => {
+                let password = password(database)?;
+                self.send(|out| frontend::password_message(password, out)).await?;
+            }
+            Message::AuthenticationMd5Password(body) => {
+                let hash = md5_hash(database.user.as_bytes(), password(database)?, body.salt());
+                self.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
+            }
+            _ => {
+                let (mechanism, binding) = match end_point {
+                    Some(hash) if offers_binding => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash)),
+                    Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
+                    None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
+                };
+                self.scram(mechanism, ScramSha256::new(password(database)?, binding)).await?;
+            }
+        }
+        if matches!(self.receive().await?, Message::AuthenticationOk) { Ok(()) } else { Err(Malformed.into()) }
+    }
+
+    async fn scram(&mut self, mechanism: &str, mut exchange: ScramSha256) -> Result<()> {
+        let invalid = |error| fatal!("the server's answer to the password is not valid: {error}");
+        self.send(|out| frontend::sasl_initial_response(mechanism, exchange.message(), out)).await?;
+        let Message::AuthenticationSaslContinue(body) = self.receive().await? else { return Err(Malformed.into()) };
+        exchange.update(body.data()).map_err(invalid)?;
+        self.send(|out| frontend::sasl_response(exchange.message(), out)).await?;
+        let Message::AuthenticationSaslFinal(body) = self.receive().await? else { return Err(Malformed.into()) };
+        exchange.finish(body.data()).map_err(invalid)
+    }
+
+    async fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
+        let mut out = BytesMut::new();
+        write(&mut out).map_err(|error| fatal!("a database setting cannot be sent to PostgreSQL: {error}"))?;
+        self.socket.write_all(&out).await.map_err(lost)
+    }
+
+    async fn receive(&mut self) -> Result<Message> {
+        let foreign = || transient!("the server does not answer as PostgreSQL does; {ADDRESS}");
+        loop {
+            if stream::header(&self.input).map_err(|_| foreign())?.is_some_and(|(_, length)| length > MAX_MESSAGE) {
+                return Err(foreign());
+            }
+            match Message::parse(&mut self.input).map_err(|_| foreign())? {
+                Some(Message::NoticeResponse(_)) => {}
+                Some(Message::ErrorResponse(body)) => return Err(with_remedy(from_response(&body))),
+                Some(message) => return Ok(message),
+                None => {
+                    self.input.reserve(4096);
+                    if self.socket.read_buf(&mut self.input).await.map_err(lost)? == 0 {
+                        return Err(transient!("the server closed the connection; {ADDRESS}"));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The socket as tokio-postgres wants it, which cannot be told to skip its own login.
+    pub fn replay(self) -> Replay {
+        const AUTHENTICATION_OK: &[u8] = b"R\0\0\0\x08\0\0\0\0";
+        Replay { socket: self.socket, unread: [AUTHENTICATION_OK, &self.input].concat(), has_started: false }
+    }
+}
+
+fn password(database: &Database) -> Result<&[u8]> {
+    let password = database.password.as_ref().map(|secret| secret.expose_secret().as_bytes());
+    password.ok_or_else(|| denied("the server asks for a password; set database.password"))
+}
+
+/// For a server's refusal of a new connection.
+pub(super) fn with_remedy(error: Error) -> Error {
+    let remedy = match &error {
+        error if error.has_sqlstate("28P01") => "check database.user and database.password",
+        error if error.has_sqlstate("28") && error.message.contains("certificate") => {
+            "check database.sslcert, database.sslkey and database.user"
+        }
+        error if error.has_sqlstate("28") => "check database.user, database.password, database.sslmode and pg_hba.conf",
+        error if error.has_sqlstate("3D000") => "check database.dbname",
+        error if error.has_sqlstate("42501") => "grant the role CONNECT on the database, and REPLICATION",
+        _ => return error,
+    };
+    let message = format!("{}; {remedy}", error.message.trim_start_matches("PostgreSQL: "));
+    if error.has_sqlstate("28") { denied(message) } else { Error::new(Kind::Fatal, message) }
+}
+
+/// Drops the first write, which is a startup message, and answers it as a server would that needs no password.
+pub(super) struct Replay {
+    socket: Box<dyn Socket>,
+    unread: Vec<u8>,
+    has_started: bool,
+}
+
+impl AsyncRead for Replay {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.socket).poll_read(cx, buffer);
+        }
+        let length = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(self.unread.drain(..length).as_slice());
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Replay {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        match std::mem::replace(&mut self.has_started, true) {
+            true => Pin::new(&mut self.socket).poll_write(cx, bytes),
+            false => Poll::Ready(Ok(bytes.len())),
+        }
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}
