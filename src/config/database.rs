@@ -87,16 +87,15 @@ pub struct Database {
     pub initial_statements: Vec<String>,
 }
 
-/// A property of the driver. It is also found in another case and in libpq's spelling, since to
-/// ignore `database.sslMode` would be to send data in the clear.
+/// A property of the driver, under `driver.` or else `database.`. It is also found in another case and in
+/// libpq's spelling, since to ignore `database.sslMode` would be to send data in the clear.
 fn property(reader: &Reader, name: &str) -> Setting {
     let is_meant = |given: &&str| given.replace(['_', '.', '-'], "").eq_ignore_ascii_case(name);
-    let look = |spelling| {
-        let key = format!("database.{spelling}");
-        Setting { value: reader.raw(&key).unwrap_or_default().into(), key }
-    };
-    let others = reader.keys_under("database.").filter(is_meant).map(look);
-    others.fold(look(name), |found, other| if other.is_given() { found.or(other) } else { found })
+    let spellings = |prefix| reader.keys_under(prefix).filter(is_meant).map(move |given| format!("{prefix}{given}"));
+    let look = |key: String| Setting { value: reader.raw(&key).unwrap_or_default().into(), key };
+    let plain = format!("database.{name}");
+    let all: Vec<_> = spellings("driver.").chain([plain.clone()]).chain(spellings("database.")).map(look).collect();
+    all.into_iter().find(Setting::is_given).unwrap_or_else(|| look(plain))
 }
 
 fn trimmed(reader: &Reader, name: &str) -> Setting {

@@ -149,7 +149,7 @@ fn each_method_logs_in_unless_a_setting_rules_it_out() {
         }
     }
     case.sql("CREATE ROLE nobody");
-    run(&case, &[("database.options", "-c role=nobody")], 1, &["nobody"]);
+    run(&case, &[("database.options", "-c role=nobody")], 1, &["may not read public.items"]);
 }
 
 #[test]
