@@ -26,7 +26,7 @@ pub struct RegistrySettings {
     pub auth_key: String,
     pub headers: Vec<(&'static str, String)>,
     /// `None` if no URL calls for TLS.
-    pub tls: Option<TlsSettings>,
+    pub tls: Option<Box<TlsSettings>>,
     pub auto_register: bool,
 }
 
@@ -88,7 +88,7 @@ impl RegistrySettings {
             auth,
             auth_key,
             headers: headers.into_iter().filter(|(_, value)| !value.is_empty()).collect(),
-            tls: has_tls.then(|| TlsSettings::read(&layers)),
+            tls: has_tls.then(|| TlsSettings::read(&layers).into()),
             auto_register: scope.flag("auto.register.schemas"),
         }
     }
