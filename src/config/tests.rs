@@ -91,7 +91,7 @@ fn a_misspelt_key_gets_a_suggestion_under_any_prefix() {
         ("max.batch.sise", "max.batch.size?"),
         ("column.exlude.list", "column.exclude.list? Until it is corrected, DATA"),
         ("colum.mask.hash.MD5.with.salt.pepper", "column.mask.hash.ALGORITHM.with.salt.SALT? Until"),
-        ("database.ssl.mode", "database.sslmode? Until it is corrected, THE CONNECTION"),
+        ("database.sslmod", "database.sslmode? Until it is corrected, THE CONNECTION"),
     ] {
         let warnings = config(&[&base[..], &[(key, "x")]].concat()).warnings.join("\n");
         assert!(

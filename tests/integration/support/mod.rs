@@ -1,7 +1,7 @@
 //! A database, a connector's configuration and its topics, private to one test.
 
-#[allow(dead_code)]
 pub mod api;
+#[allow(dead_code)]
 pub mod broker;
 pub mod fold;
 pub mod process;
