@@ -8,6 +8,7 @@ mod config;
 mod decode;
 mod error;
 mod event;
+mod findings;
 mod http;
 #[cfg(feature = "internals")]
 #[doc(hidden)]

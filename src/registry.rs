@@ -1,5 +1,8 @@
 //! Confluent's schema registry API.
 
+mod difference;
+mod lookup;
+
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -9,15 +12,20 @@ use schema_registry_converter::async_impl::schema_registry::{SrSettings, perform
 use schema_registry_converter::error::SRCError;
 use schema_registry_converter::schema_registry_common::{RawRegisteredSchema, SrCall};
 use secrecy::ExposeSecret;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::config::{Converter, RegistryAuth, RegistrySettings, TlsSettings};
 use crate::error::{Error, Result, fatal, misconfigured, transient};
 use crate::stores;
+pub use difference::Difference;
+pub use lookup::Verdict;
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Registry {
+    /// For the questions that `client` cannot ask. Most connectors never have one.
+    plain: std::sync::OnceLock<Option<reqwest::Client>>,
     client: SrSettings,
     settings: RegistrySettings,
 }
@@ -41,6 +49,15 @@ fn secure(mut http: ClientBuilder, tls: &TlsSettings) -> Result<ClientBuilder> {
     Ok(http.tls_version_min(oldest).tls_danger_accept_invalid_hostnames(!tls.verify_host))
 }
 
+fn http(settings: &RegistrySettings) -> Result<ClientBuilder> {
+    // Java's client pays no heed to the proxy variables of the environment.
+    let http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(10));
+    match &settings.tls {
+        Some(tls) => secure(http, tls),
+        None => Ok(http),
+    }
+}
+
 impl Registry {
     /// `None` if the converter needs no registry.
     pub fn of(converter: &Converter) -> Result<Option<Self>> {
@@ -60,16 +77,10 @@ impl Registry {
         for (name, value) in &settings.headers {
             builder.add_header(name, value);
         }
-        // Java's client pays no heed to the proxy variables of the environment.
-        let http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(10));
-        let http = match &settings.tls {
-            Some(tls) => secure(http, tls)?,
-            None => http,
-        };
-        let client = builder.set_timeout(Duration::from_secs(30)).build_with(http);
+        let client = builder.set_timeout(PATIENCE).build_with(http(settings)?);
         let client = client
             .map_err(|error| misconfigured!("schema.registry.url: the client cannot be set up: {}", error.error))?;
-        Ok(Some(Self { client, settings: settings.clone() }))
+        Ok(Some(Self { plain: Default::default(), client, settings: settings.clone() }))
     }
 
     async fn call(&self, call: SrCall<'_>) -> Result<RawRegisteredSchema, SRCError> {
@@ -153,9 +164,7 @@ impl Registry {
             _ => return Err(self.failure(&error).context(format!("subject {subject}"))),
         };
         let latest = self.call(SrCall::GetLatest(&path)).await.ok().and_then(|latest| latest.schema);
-        let fields = latest.map_or(String::new(), |latest| {
-            format!(", which differs from the latest in the field {}", changed_fields(&latest, schema).join(", "))
-        });
+        let fields = latest.map_or(String::new(), |latest| format!(", which {}", Difference::between(&latest, schema)));
         let cause = error.cause.unwrap_or_default().chars().take(400).collect::<String>();
         Err(fatal!("the registry does not accept the schema for the subject {subject}{fields} ({cause}); {remedy}"))
     }
@@ -164,36 +173,4 @@ impl Registry {
         let reply = self.call(SrCall::GetById(id)).await.map_err(|error| self.failure(&error))?;
         reply.schema.ok_or_else(|| fatal!("the schema registry has no text for the id {id}"))
     }
-}
-
-/// The innermost fields in which two Avro schemas differ.
-fn changed_fields(old: &str, new: &str) -> Vec<String> {
-    fn fields(schema: &Value) -> &[Value] {
-        match schema {
-            Value::Array(branches) => branches.iter().map(fields).find(|found| !found.is_empty()).unwrap_or_default(),
-            _ => schema["fields"].as_array().map_or(&[], Vec::as_slice),
-        }
-    }
-    fn compare(old: &Value, new: &Value, changed: &mut Vec<String>) {
-        let find = |schema, field: &Value| fields(schema).iter().find(|other| other["name"] == field["name"]);
-        for field in fields(new).iter().chain(fields(old).iter().filter(|field| find(new, field).is_none())) {
-            let before = changed.len();
-            let pair = find(old, field).zip(find(new, field));
-            if let Some((old, new)) =
-                pair.filter(|(old, new)| !fields(&old["type"]).is_empty() && !fields(&new["type"]).is_empty())
-            {
-                compare(&old["type"], &new["type"], changed);
-            }
-            if changed.len() == before && pair.is_none_or(|(old, new)| old != new) {
-                changed.push(field["name"].as_str().unwrap_or_default().into());
-            }
-        }
-    }
-    let mut changed = Vec::new();
-    compare(
-        &serde_json::from_str(old).unwrap_or_default(),
-        &serde_json::from_str(new).unwrap_or_default(),
-        &mut changed,
-    );
-    changed
 }

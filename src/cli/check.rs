@@ -3,15 +3,18 @@
 use std::path::PathBuf;
 
 use super::{Settings, print};
+use crate::config::worker::WorkerSettings;
 use crate::config::{self, Config, Properties, Purpose};
 use crate::error::{Error, Kind, Result};
+use crate::findings::Findings;
+use crate::pipeline::preflight;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The connector's configuration
     file: PathBuf,
     /// Checks the file alone, and contacts no server
-    #[arg(long, required = true)]
+    #[arg(long)]
     offline: bool,
     /// Also prints the settings in effect, without secrets
     #[arg(long)]
@@ -29,11 +32,23 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
         let name = properties.get("name").filter(|_| connectors.len() > 1);
         problems.extend(found.into_iter().map(|error| name.map_or(error.clone(), |name| error.context(name))));
     }
-    let kind = if problems.iter().any(|error| error.kind == Kind::Config) { Kind::Config } else { Kind::Fatal };
-    let messages: Vec<_> = problems.into_iter().map(|error| error.message).collect();
-    Error::all(kind, &messages).map_err(|error| error.context(file.display()))?;
+    let has =
+        |end: &str| connectors.iter().flatten().any(|(key, value)| key.ends_with(end) && !value.trim().is_empty());
+    // It would repeat a connector's problems.
+    if problems.is_empty() && has("listeners") && has("bootstrap.servers") {
+        problems.extend(check_worker(&arguments).err());
+    }
+    Findings { problems, ..Findings::default() }.verdict().map_err(|error| error.context(file.display()))?;
     print(if arguments.offline { "no problems found; no server was contacted\n" } else { "no problems found\n" })
         .map(drop)
+}
+
+/// The keys of the REST API, which belong to the process and not to a connector.
+fn check_worker(Arguments { file, settings, .. }: &Arguments) -> Result<()> {
+    let overrides = settings.overrides()?;
+    let base = settings.worker.as_deref().map(config::file::read_worker).transpose()?.unwrap_or_default();
+    let worker = WorkerSettings::read(base, &config::file::load_all(file, None, &overrides)?, &overrides, false)?;
+    print(&worker.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect::<String>()).map(drop)
 }
 
 async fn check(properties: &Properties, arguments: &Arguments) -> Result<Vec<Error>> {
@@ -52,5 +67,22 @@ async fn check(properties: &Properties, arguments: &Arguments) -> Result<Vec<Err
         print(&for_worker.iter().map(|missing| format!("  to run it: {missing}\n")).collect::<String>())?;
         return Ok(refusals(&problems));
     }
-    Ok([refusals(&problems), refusals(&for_worker)].concat())
+    let mut found = [refusals(&problems), refusals(&for_worker)].concat();
+    if !problems.is_empty() {
+        // What stands in for a refused value could, for one, send a password without TLS.
+        print("  the servers are checked once the configuration has no problem\n")?;
+        return Ok(found);
+    }
+    for (title, findings) in preflight::examine(config.into()).await {
+        let notes = findings.notes.iter().map(|note| format!("  {note}\n"));
+        let warnings = findings.warnings.iter().map(|warning| format!("  warning: {warning}\n"));
+        let count = match findings.problems.len() {
+            0 => None,
+            1 => Some("  1 problem, below\n".into()),
+            count => Some(format!("  {count} problems, below\n")),
+        };
+        print(&format!("{title}\n{}", notes.chain(warnings).chain(count).collect::<String>()))?;
+        found.extend(findings.problems);
+    }
+    Ok(found)
 }

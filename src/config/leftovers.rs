@@ -40,7 +40,7 @@ pub(super) const REFUSED: &[(&str, &[&str])] = &[
 
 /// What a layout asks for that has no counterpart, with the way out. These are refused.
 const UNMAPPED: &[(&str, &str)] = &[
-    ("debezium.sink.type", "pgwake writes only to Kafka"),
+    ("debezium.sink.type", "must be the bare word kafka; pgwake writes to no other sink"),
     ("debezium.sink.kafka.producer.key.serializer", SERIALIZERS),
     ("debezium.sink.kafka.producer.value.serializer", SERIALIZERS),
     ("debezium.format.key", FORMATS),
@@ -65,6 +65,10 @@ pub(super) const CONSEQUENCES: &[(&str, &str)] = &[
     ("offset.storage", "offsets are kept in the topic offset.storage.topic"),
     ("offset.storage.file.filename", "offsets are kept in the topic offset.storage.topic"),
     ("event.processing.failure.handling.mode", "a change is never skipped"),
+    (
+        "metadata.labels.strimzi.io/cluster",
+        "it names no KafkaConnect in the file, so no worker's settings are taken from it",
+    ),
     ("spec.state", "pgwake run starts the connector whatever its state"),
     ("spec.pause", "pgwake run starts the connector whatever its state"),
     (

@@ -18,8 +18,10 @@ impl Config {
             let value = match value {
                 _ if is_secret && !is_reference && !value.is_empty() => "(hidden)".into(),
                 _ if key.ends_with("list") => super::pattern::split(value).join(","),
-                _ => value.replace('\r', "").replace('\n', "\\n"),
+                _ => value.replace('\r', ""),
             };
+            let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+            let value: String = value.chars().map(visible).collect();
             Some(format!("{}={value}\n", shown(key)))
         };
         self.keys.iter().filter_map(line).collect()

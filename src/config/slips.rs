@@ -24,8 +24,9 @@ pub(super) fn find(reader: &Reader, written: &Properties) {
         } else if !is_sql && !key.ends_with("password") && [" #", "\t#", " //"].iter().any(|start| text.contains(start))
         {
             "seems to end in a comment, which counts as part of it; give the comment a line of its own".into()
-        } else if text.contains(['\u{200b}', '\u{feff}']) {
-            "holds a zero-width character, which counts as part of it; type it again".into()
+        } else if text.contains(|c: char| matches!(c, '\u{200b}' | '\u{feff}') || c.is_control() && !c.is_whitespace())
+        {
+            "holds an invisible character, which counts as part of it; type it again".into()
         } else if key.ends_with("clude.list") && text.contains(';') {
             "holds a semicolon, but only commas separate its patterns".into()
         } else {

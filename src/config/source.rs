@@ -59,7 +59,7 @@ pub struct Capture {
     pub via_root: bool,
     pub identities: Vec<(Pattern, IdentitySetting)>,
     schemas: Filter,
-    tables: Filter,
+    pub tables: Filter,
     /// Captured whatever the filters say, because signals arrive through its changes.
     pub signal_table: Option<String>,
 }

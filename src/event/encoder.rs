@@ -200,6 +200,19 @@ impl Encoder {
         }
     }
 
+    /// The schemas of a plan's rows, unless their values decide them.
+    pub fn registrations(&self, plan: &Plan) -> Vec<Registration> {
+        let (mut probes, wanted) = (Probes::new(None), std::cell::RefCell::new(Vec::new()));
+        let template = transform::apply(&self.config.transforms, self.template(plan, Kind::Read), &mut probes);
+        if let (Ok(Some(template)), true) = (template, probes.asked.is_empty()) {
+            let _ = self.compile(plan, template, |schema| {
+                wanted.borrow_mut().push(schema.clone());
+                Some(0)
+            });
+        }
+        wanted.into_inner()
+    }
+
     /// Whether an outbox router takes the table's rows for events.
     pub fn is_outbox(&self, plan: &Plan) -> bool {
         let steps = &self.config.transforms;

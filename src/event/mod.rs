@@ -19,7 +19,7 @@ mod template;
 mod transform;
 mod types;
 
-pub use encoder::{Encoder, Halt, Plan, Setting};
+pub use encoder::{Encoder, Halt, Plan, Registration, Setting};
 pub use envelope::Kind;
 pub use fixed::Fixed;
 pub use key::{KeyOrigin, MessageKey};

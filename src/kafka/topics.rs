@@ -1,16 +1,18 @@
 //! Creating topics, and checking those that exist.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication, TopicResult};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Cluster;
 use super::client::TIMEOUT;
 use crate::config::TopicSettings;
 use crate::error::{Error, Kind, Result, fatal, misconfigured, transient};
+use crate::findings::{Findings, some_of};
 use crate::model::batch::Route;
 
 pub struct Topics {
@@ -53,23 +55,32 @@ impl Topics {
         Ok(metadata.topics().iter().map(|topic| topic.name().into()).collect())
     }
 
-    /// `None` if the topic is missing, or the principal may not see its settings.
-    fn cleanup_policy(&self, topic: &str) -> Result<Option<String>> {
+    /// Empty if the principal may not see them.
+    fn settings(&self, resource: ResourceSpecifier<'_>) -> Result<BTreeMap<String, String>> {
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
-        let results = block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options));
-        let results =
-            results.map_err(|error| self.cluster.explain(format!("reading the settings of {topic}"), &error))?;
-        Ok(results.into_iter().flatten().find_map(|resource| resource.get("cleanup.policy")?.value.clone()))
+        let results = block_on(self.admin.describe_configs(&[resource], &options));
+        let results = results.map_err(|error| self.cluster.explain("reading a topic's settings", &error))?;
+        let entries = results.into_iter().flatten().flat_map(|resource| resource.entries);
+        Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
     }
 
-    pub fn create(&self, topics: &BTreeMap<&str, TopicSettings>) -> Result<()> {
+    /// `None` if the topic is missing, or the principal may not see its settings.
+    fn cleanup_policy(&self, topic: &str) -> Result<Option<String>> {
+        Ok(self.settings(ResourceSpecifier::Topic(topic))?.remove("cleanup.policy"))
+    }
+
+    fn request(&self, topics: &BTreeMap<&str, TopicSettings>, is_trial: bool) -> Result<Vec<TopicResult>> {
         let requests = topics.iter().map(|(name, settings)| {
             let topic = NewTopic::new(name, settings.partitions, TopicReplication::Fixed(settings.replication));
             settings.configs.iter().fold(topic, |topic, (key, value)| topic.set(key, value))
         });
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT * 6)).operation_timeout(Some(TIMEOUT * 3));
-        let results = block_on(self.admin.create_topics(&requests.collect::<Vec<_>>(), &options));
-        for result in results.map_err(|error| self.cluster.explain("creating topics", &error))? {
+        block_on(self.admin.create_topics(&requests.collect::<Vec<_>>(), &options.validate_only(is_trial)))
+            .map_err(|error| self.cluster.explain("creating topics", &error))
+    }
+
+    pub fn create(&self, topics: &BTreeMap<&str, TopicSettings>) -> Result<()> {
+        for result in self.request(topics, false)? {
             let topic = match result {
                 Ok(topic) => {
                     tracing::info!("created the topic {topic}");
@@ -97,22 +108,46 @@ impl Topics {
         Ok(self.partitions(topic)?.is_some_and(|count| (0..count as i32).all(answers)))
     }
 
-    /// Creates the offsets topic if need be, and gives its number of partitions.
+    /// The number of partitions of a topic that must keep each key's last record. `key` is the option that names it.
+    fn find_compacted(&self, key: &str, topic: &str) -> Result<Option<usize>> {
+        let Some(partitions) = self.partitions(topic)? else { return Ok(None) };
+        match self.cleanup_policy(topic)?.filter(|policy| policy != "compact") {
+            Some(policy) => Err(misconfigured!(
+                "{key}: {topic} has cleanup.policy={policy}, which would delete its records; set it to compact"
+            )),
+            None => Ok(Some(partitions)),
+        }
+    }
+
+    /// Creates such a topic if need be, and gives its number of partitions.
+    pub fn prepare_compacted(&self, key: &str, topic: &str, settings: &TopicSettings) -> Result<usize> {
+        if let Some(partitions) = self.find_compacted(key, topic)? {
+            return Ok(partitions);
+        }
+        self.create(&[(topic, settings.clone())].into())?;
+        self.partitions(topic)?.ok_or_else(|| transient!("the topic {topic} has disappeared"))
+    }
+
+    /// The same for the offsets topic.
     pub fn prepare_offsets(&self) -> Result<usize> {
         let broker = &self.cluster.broker;
         self.prepare_compacted("offset.storage.topic", &broker.offsets_topic, &broker.offsets_settings)
     }
 
-    /// The same for any topic that must keep each key's last record. `key` is the option that names it.
-    pub fn prepare_compacted(&self, key: &str, topic: &str, settings: &TopicSettings) -> Result<usize> {
-        if self.partitions(topic)?.is_none() {
-            self.create(&[(topic, settings.clone())].into())?;
-        } else if let Some(policy) = self.cleanup_policy(topic)?.filter(|policy| policy != "compact") {
-            return Err(misconfigured!(
-                "{key}: {topic} has cleanup.policy={policy}, which would delete its records; set it to compact"
-            ));
+    /// The same as a dry run. `None` if the topic is missing, and could be created.
+    pub fn review_offsets(&self) -> Result<Option<usize>> {
+        let broker = &self.cluster.broker;
+        let found = self.find_compacted("offset.storage.topic", &broker.offsets_topic)?;
+        if found.is_none()
+            && let Some(Err((topic, code))) =
+                self.request(&[(&*broker.offsets_topic, broker.offsets_settings.clone())].into(), true)?.pop()
+        {
+            return Err(self
+                .cluster
+                .failure(format!("trying out the creation of the topic {topic}"), code)
+                .context("offset.storage.*"));
         }
-        self.partitions(topic)?.ok_or_else(|| transient!("the topic {topic} has disappeared"))
+        Ok(found)
     }
 
     /// Refuses compacted topics for tables whose keys repeat.
@@ -128,11 +163,36 @@ impl Topics {
         Error::all(Kind::Config, &problems)
     }
 
+    /// What in an existing topic's settings may make it turn records away.
+    fn misgivings(&self, topic: &str) -> Vec<String> {
+        let settings = self.settings(ResourceSpecifier::Topic(topic)).unwrap_or_default();
+        let number = |key| settings.get(key).and_then(|value| value.parse::<usize>().ok());
+        let largest = self.cluster.broker.max_record;
+        let size = number("max.message.bytes").filter(|&limit| limit < largest).map(|limit| {
+            format!("the topic {topic} takes batches of {limit} bytes, and pgwake sends up to {largest}; raise its max.message.bytes, or set producer.override.max.request.size={limit}")
+        });
+        let replicas = number("min.insync.replicas").filter(|&needed| needed > 1).and_then(|needed| {
+            let metadata = self.admin.inner().fetch_metadata(Some(topic), TIMEOUT).ok()?;
+            let fewest = metadata.topics().first()?.partitions().iter().map(|partition| partition.isr().len()).min()?;
+            (fewest < needed).then(|| {
+                format!("the topic {topic} has min.insync.replicas={needed}, but a partition with {fewest} in sync, so it may refuse records; lower the setting, or add replicas")
+            })
+        });
+        size.into_iter().chain(replicas).collect()
+    }
+
+    fn plan<'a>(&self, route: &'a Route, missing: &mut BTreeMap<&'a str, TopicSettings>) {
+        let settings =
+            missing.entry(&route.topic).or_insert_with(|| self.cluster.broker.topics.settings(&route.topic).clone());
+        if route.keys_repeat {
+            settings.configs.insert("cleanup.policy".into(), "delete".into());
+        }
+    }
+
     /// Makes the topics of these routes ready for records.
     pub fn prepare<'a>(&mut self, routes: impl Iterator<Item = &'a Route>) -> Result<()> {
         let new: Vec<_> = routes.filter(|route| self.ready.insert((route.topic.clone(), route.keys_repeat))).collect();
         self.check(new.iter().copied())?;
-        let creation = &self.cluster.broker.topics;
         let mut missing = BTreeMap::new();
         for route in new {
             if self.cluster.lease.as_ref().is_some_and(|lease| lease.reserves(&route.topic)) {
@@ -142,12 +202,10 @@ impl Topics {
                     route.topic
                 ));
             }
-            if creation.enabled && self.partitions(&route.topic)?.is_none() {
-                let settings: &mut TopicSettings =
-                    missing.entry(&*route.topic).or_insert_with(|| creation.settings(&route.topic).clone());
-                if route.keys_repeat {
-                    settings.configs.insert("cleanup.policy".into(), "delete".into());
-                }
+            if self.cluster.broker.topics.enabled && self.partitions(&route.topic)?.is_none() {
+                self.plan(route, &mut missing);
+            } else {
+                self.misgivings(&route.topic).iter().for_each(|warning| tracing::warn!("{warning}"));
             }
         }
         if missing.is_empty() {
@@ -160,6 +218,78 @@ impl Topics {
                 Ok(())
             }
             result => result,
+        }
+    }
+
+    /// The same as a dry run. Gives the topics that exist.
+    pub fn review<'a>(&self, routes: &'a [Arc<Route>], findings: &mut Findings) -> Vec<&'a str> {
+        let (mut existing, mut missing) = (BTreeSet::new(), BTreeMap::new());
+        for route in routes {
+            match findings.keep(self.partitions(&route.topic)) {
+                Some(Some(_)) => {
+                    findings.keep(self.check([&**route]));
+                    if existing.insert(&*route.topic) {
+                        findings.warnings.extend(self.misgivings(&route.topic));
+                    }
+                }
+                Some(None) => self.plan(route, &mut missing),
+                // The brokers have gone, and each further topic would wait for them.
+                None if findings.problems.last().is_some_and(|error| error.kind == Kind::Transient) => {
+                    return Vec::new();
+                }
+                None => {}
+            }
+        }
+        findings.notes.extend((!existing.is_empty()).then(|| format!("topics that exist: {}", some_of(&existing))));
+        let (mut creatable, mut refused) = (Vec::new(), BTreeMap::<_, (Code, Vec<_>)>::new());
+        let mut left_to_broker: Vec<_> = missing.keys().map(|topic| topic.to_string()).collect();
+        if self.cluster.broker.topics.enabled && !missing.is_empty() {
+            left_to_broker.clear();
+            // The controller limits the partitions in one request.
+            let all: Vec<_> = missing.into_iter().collect();
+            let trials: Result<Vec<_>> =
+                all.chunks(100).map(|some| self.request(&some.iter().cloned().collect(), true)).collect();
+            for result in findings.keep(trials).unwrap_or_default().concat() {
+                match result {
+                    Ok(topic) | Err((topic, Code::TopicAlreadyExists)) => creatable.push(topic),
+                    Err((topic, Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed)) => {
+                        left_to_broker.push(topic)
+                    }
+                    Err((topic, code)) => refused.entry(code as i32).or_insert((code, Vec::new())).1.push(topic),
+                }
+            }
+        }
+        findings
+            .notes
+            .extend((!creatable.is_empty()).then(|| format!("topics that would be created: {}", some_of(creatable))));
+        for (code, topics) in refused.into_values() {
+            findings
+                .problems
+                .push(self.cluster.failure(format!("trying out the creation of {}", some_of(topics)), code));
+        }
+        if !left_to_broker.is_empty() {
+            self.review_uncreated(&some_of(left_to_broker), findings);
+        }
+        existing.into_iter().collect()
+    }
+
+    fn review_uncreated(&self, topics: &str, findings: &mut Findings) {
+        if self.cluster.broker.topics.enabled {
+            // The broker's own creation needs the same right.
+            let remedy = "create them, or grant it Create on them";
+            return findings
+                .problems
+                .push(fatal!("the topics {topics} do not exist, and the principal may not create them; {remedy}"));
+        }
+        let metadata = self.admin.inner().fetch_metadata(Some(&self.cluster.broker.offsets_topic), TIMEOUT).ok();
+        let broker = metadata.and_then(|metadata| Some(ResourceSpecifier::Broker(metadata.brokers().first()?.id())));
+        let automatic = broker.and_then(|broker| self.settings(broker).ok()?.remove("auto.create.topics.enable"));
+        let missing = format!("the topics {topics} do not exist");
+        let remedy = "create them, or set topic.creation.enable=true";
+        match automatic.as_deref() {
+            Some("false") => findings.problems.push(fatal!("{missing}, and the brokers create none; {remedy}")),
+            Some(_) => findings.notes.push(format!("topics that the brokers would create: {topics}")),
+            None => findings.warnings.push(format!("{missing}; unless the brokers create topics, {remedy}")),
         }
     }
 

@@ -24,6 +24,7 @@ use crate::model::checkpoint::Checkpoint;
 use crate::model::offset::OffsetCodec;
 use crate::model::{Lsn, Position};
 use crate::postgres::catalog::Catalog;
+use crate::postgres::fitness::{APPLICATION, Room};
 use crate::postgres::publication::{self, Change};
 use crate::postgres::replication::{Export, Replication, System};
 use crate::postgres::server::Server;
@@ -35,6 +36,9 @@ use crate::vitals::Vitals;
 /// Starts the names of the slot and the publication that last only as long as a `--stdout` run.
 const TEMPORARY: &str = "pgwake_stdout_";
 
+/// How long a first start may spend on warnings about schemas.
+const SCHEMA_PATIENCE: Duration = Duration::from_secs(10);
+
 /// `None` if a snapshot-only connector has nothing left to do.
 pub async fn start(
     config: Arc<Config>,
@@ -43,10 +47,17 @@ pub async fn start(
     cluster: &Cluster,
     vitals: &Arc<Vitals>,
 ) -> Result<Option<Session>> {
-    let (connector, control) = Connector::choose(&config.database, "pgwake").await?;
-    let server = Server::read(&control).await?;
-    server.check()?;
-    let mut replication = Replication::connect(&connector).await?;
+    let (connector, control) = Connector::choose(&config.database, APPLICATION).await?;
+    if !is_retry {
+        connector.refuse_shared_sessions(&control).await?;
+    }
+    let (server, room) = (Server::read(&control).await?, Room::read(&control).await?);
+    Error::all(Kind::Fatal, &server.problems(control.is_standby))?;
+    room.warnings(&server.user).iter().filter(|_| !is_retry).for_each(|warning| tracing::warn!("{warning}"));
+    let crowded = |error: Error| room.lack_of_senders().map_or(error.clone(), |lack| Error::new(error.kind, lack));
+    let mut replication = Replication::connect(&connector)
+        .await
+        .map_err(|error| if error.has_sqlstate("53300") { crowded(error) } else { error })?;
     let system = replication.identify().await?;
     let source = name_source(&config, output, connector, control, server).await?;
     let catalog = source.catalog();
@@ -86,7 +97,18 @@ pub async fn start(
         tracing::info!("the snapshot is complete, and snapshot.mode is initial_only");
         return Ok(None);
     }
-    check_readable(&config, &preflight, stored.as_ref())?;
+    Error::all(Kind::Fatal, &preflight.obstacles(&config, stored.as_ref()))?;
+    if let Some(lack) = room.lack_of_slots()
+        && Slot::find(&source.control, &source.slot).await?.is_none()
+    {
+        return Err(transient!("{lack}"));
+    }
+    // Only topics that another program has written can hold other schemas than a table's history explains.
+    if !is_retry && stored.as_ref().is_none_or(|stored| stored.tables.is_empty()) {
+        let review =
+            preflight::schemas::review(&config, &preflight, &encoder, registries.each_ref().map(Option::as_ref));
+        tokio::time::timeout(SCHEMA_PATIENCE, review).await.unwrap_or_default().warn();
+    }
     let (checkpoint, export, occasion) =
         attach(&config, &source, &mut replication, &system, &preflight.change, stored).await?;
     checkpoint.tables.values().for_each(report_divergence);
@@ -153,21 +175,6 @@ async fn open_kafka(
     .await
 }
 
-fn check_readable(config: &Config, preflight: &Preflight, stored: Option<&Checkpoint>) -> Result<()> {
-    let will_read = |oid| match (config.snapshot.mode, stored) {
-        (SnapshotMode::NoData, None) => false,
-        (SnapshotMode::Always, _) | (_, None) => true,
-        (_, Some(stored)) => stored
-            .tables
-            .get(oid)
-            .is_some_and(|known| known.request.as_ref().is_some_and(|request| !request.again && !request.late)),
-    };
-    let exempt = !config.snapshot.tables.include.is_empty() && stored.is_none();
-    let problems =
-        preflight.unreadable.iter().filter(|(oid, _)| will_read(oid) && !exempt).map(|(_, remedy)| remedy.clone());
-    Error::all(Kind::Fatal, &problems.collect::<Vec<_>>())
-}
-
 /// The slot, once nothing else uses it. A killed instance's WAL sender takes a moment to notice.
 async fn free_slot(config: &Config, source: &Source) -> Result<Option<Slot>> {
     let (started, mut said) = (Instant::now(), false);
@@ -227,6 +234,33 @@ async fn find_gap(
     })
 }
 
+/// Fails at a gap, unless the configuration allows for it. Then it gives the gap.
+pub(super) async fn judge_gap(
+    config: &Config,
+    name: &str,
+    stored: Option<&Checkpoint>,
+    slot: Option<&Slot>,
+    system: &System,
+    replication: &mut Replication,
+    missing_publication: Option<&str>,
+) -> Result<Option<String>> {
+    let gap = match stored {
+        Some(stored) => find_gap(stored, slot, system, replication).await?,
+        None => slot.filter(|slot| slot.invalidated).map(|_| "the server has invalidated the slot".into()),
+    };
+    let gap =
+        gap.or_else(|| stored.and(missing_publication).map(|name| format!("the publication {name} no longer exists")));
+    let expected = config.capture.slot_may_be_gone && slot.is_none();
+    match gap {
+        Some(gap) if !expected && !matches!(config.snapshot.mode, SnapshotMode::WhenNeeded | SnapshotMode::Always) => {
+            Err(fatal!(
+                "slot {name}: {gap}, so changes would be missed; set snapshot.mode=when_needed to make a new slot and read the tables again"
+            ))
+        }
+        gap => Ok(gap),
+    }
+}
+
 /// Sets up the publication and the slot, and decides where the session starts.
 async fn attach(
     config: &Config,
@@ -238,20 +272,9 @@ async fn attach(
 ) -> Result<(Checkpoint, Option<Export>, Occasion)> {
     let (control, name) = (&source.control, &source.slot);
     let mut slot = free_slot(config, source).await?;
-    let gap = match &stored {
-        Some(stored) => find_gap(stored, slot.as_ref(), system, replication).await?,
-        None => slot.as_ref().filter(|slot| slot.invalidated).map(|_| "the server has invalidated the slot".into()),
-    };
-    let gap = gap.or_else(|| {
-        (stored.is_some() && change.creates).then(|| format!("the publication {} no longer exists", source.publication))
-    });
+    let missing_publication = change.creates.then_some(&*source.publication);
+    let gap = judge_gap(config, name, stored.as_ref(), slot.as_ref(), system, replication, missing_publication).await?;
     if let Some(gap) = &gap {
-        let expected = config.capture.slot_may_be_gone && slot.is_none();
-        if !expected && !matches!(config.snapshot.mode, SnapshotMode::WhenNeeded | SnapshotMode::Always) {
-            return Err(fatal!(
-                "slot {name}: {gap}, so changes would be missed; set snapshot.mode=when_needed to make a new slot and read the tables again"
-            ));
-        }
         tracing::warn!("slot {name}: {gap}; starting from a new slot");
         if slot.take().is_some() {
             Slot::drop(control, name).await?;

@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod chunks;
 mod connect;
+pub mod fitness;
 mod login;
 mod pace;
 pub mod publication;

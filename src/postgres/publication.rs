@@ -67,7 +67,7 @@ async fn hazards(connection: &Connection, oids: &[Oid]) -> Result<Vec<Hazard>> {
 /// What it takes for the publication to serve the connector.
 #[derive(Default)]
 pub struct Change {
-    sql: Option<String>,
+    pub sql: Option<String>,
     pub creates: bool,
     /// The new publication will stream stored generated columns.
     pub adds_generated: bool,
@@ -84,6 +84,17 @@ impl Change {
         candidates: &[Candidate],
         capture: &Capture,
         mode: PublicationMode,
+    ) -> Result<Self> {
+        Self::plan_after(catalog, candidates, capture, mode, &[]).await
+    }
+
+    /// The same, as if these identities had been set.
+    pub async fn plan_after(
+        catalog: Catalog<'_>,
+        candidates: &[Candidate],
+        capture: &Capture,
+        mode: PublicationMode,
+        identities: &[IdentityChange],
     ) -> Result<Self> {
         let (name, existing) = (catalog.publication, Publication::find(catalog).await?);
         let mut change = Self { creates: existing.is_none(), ..Self::default() };
@@ -124,8 +135,15 @@ impl Change {
         }
         change.tables.extend(missing.iter().map(|table| table.oid));
 
-        let hazards =
+        let mut hazards =
             hazards(catalog.connection, &candidates.iter().map(|table| table.oid).collect::<Vec<_>>()).await?;
+        for hazard in &mut hazards {
+            if let Some(due) =
+                identities.iter().find(|due| due.oid == hazard.oid && due.setting != IdentitySetting::Default)
+            {
+                hazard.no_identity = due.setting == IdentitySetting::Nothing;
+            }
+        }
         let (mut harms_others, mut generated) = (Vec::new(), false);
         for hazard in
             hazards.iter().filter(|hazard| hazard.no_identity || hazard.stored_generated || hazard.virtual_generated)
@@ -225,8 +243,19 @@ pub async fn drop_orphans(connection: &Connection, prefix: &str) -> Result<()> {
     Ok(())
 }
 
-/// Applies `replica.identity.autoset.values` where a table's identity differs.
-pub async fn set_identities(connection: &Connection, candidates: &[Candidate], capture: &Capture) -> Result<()> {
+pub struct IdentityChange {
+    pub oid: Oid,
+    pub table: TableName,
+    pub setting: IdentitySetting,
+    pub sql: String,
+}
+
+/// The tables whose identity differs from what `replica.identity.autoset.values` asks for.
+pub async fn identity_changes(
+    connection: &Connection,
+    candidates: &[Candidate],
+    capture: &Capture,
+) -> Result<Vec<IdentityChange>> {
     const SQL: &str = "
         SELECT to_json(CASE relreplident WHEN 'd' THEN 'DEFAULT' WHEN 'f' THEN 'FULL' WHEN 'n' THEN 'NOTHING' ELSE 'USING INDEX \"' ||
             coalesce((SELECT i.relname FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid AND indisreplident), '') || '\"' END)::text
@@ -234,29 +263,37 @@ pub async fn set_identities(connection: &Connection, candidates: &[Candidate], c
     let setting = |name: &TableName| {
         capture.identities.iter().find(|(pattern, _)| pattern.matches(&name.to_string())).map(|(_, setting)| setting)
     };
+    let mut changes = Vec::new();
     for table in candidates.iter().filter(|table| table.wanted && !capture.identities.is_empty()) {
         // FULL on a partitioned table does not reach its partitions by itself.
         let ancestors = candidates.iter().filter(|other| table.ancestors.contains(&other.oid));
         let inherited =
             ancestors.filter_map(|ancestor| setting(&ancestor.name)).find(|setting| **setting == IdentitySetting::Full);
-        let wanted = match setting(&table.name).or(inherited) {
-            None => continue,
-            Some(IdentitySetting::Default) => "DEFAULT".into(),
-            Some(IdentitySetting::Full) => "FULL".into(),
-            Some(IdentitySetting::Nothing) => "NOTHING".into(),
-            Some(IdentitySetting::Index(index)) => format!("USING INDEX {}", quote(index.trim_matches('"'))),
+        let Some(setting) = setting(&table.name).or(inherited).cloned() else { continue };
+        let wanted = match &setting {
+            IdentitySetting::Default => "DEFAULT".into(),
+            IdentitySetting::Full => "FULL".into(),
+            IdentitySetting::Nothing => "NOTHING".into(),
+            IdentitySetting::Index(index) => format!("USING INDEX {}", quote(index.trim_matches('"'))),
         };
         if connection.json::<String>(SQL, &[&table.oid]).await?.pop().is_some_and(|current| current != wanted) {
             let sql = format!("ALTER TABLE {} REPLICA IDENTITY {wanted}", table.name.pasteable());
-            let failed = |error: Error| {
-                Error::new(
-                    error.kind,
-                    format!("replica.identity.autoset.values: {error}; have the table's owner run: {sql};"),
-                )
-            };
-            connection.run(&format!("{PATIENCE}; {sql}")).await.map_err(failed)?;
-            tracing::info!("ran {sql}");
+            changes.push(IdentityChange { oid: table.oid, table: table.name.clone(), setting, sql });
         }
+    }
+    Ok(changes)
+}
+
+pub async fn set_identities(connection: &Connection, candidates: &[Candidate], capture: &Capture) -> Result<()> {
+    for IdentityChange { sql, .. } in identity_changes(connection, candidates, capture).await? {
+        let failed = |error: Error| {
+            Error::new(
+                error.kind,
+                format!("replica.identity.autoset.values: {error}; have the table's owner run: {sql};"),
+            )
+        };
+        connection.run(&format!("{PATIENCE}; {sql}")).await.map_err(failed)?;
+        tracing::info!("ran {sql}");
     }
     Ok(())
 }

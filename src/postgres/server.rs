@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use super::{Connection, literal};
-use crate::error::{Error, Kind, Result};
+use crate::error::Result;
 use crate::model::{Lsn, Oid, Visibility, quote};
 use crate::snapshot::signal::PREFIX;
 
@@ -16,7 +16,7 @@ pub struct Server {
     pub user: String,
     pub backend: i32,
     wal_level: String,
-    can_replicate: bool,
+    pub can_replicate: bool,
 }
 
 impl Server {
@@ -34,10 +34,17 @@ impl Server {
             .ok_or_else(|| crate::error::fatal!("the role of database.user no longer exists"))
     }
 
-    pub fn check(&self) -> Result<()> {
+    pub fn is_too_old(&self) -> bool {
+        self.version < 140_000
+    }
+
+    pub fn problems(&self, is_standby: bool) -> Vec<String> {
         let problems = [
-            (self.version < 140_000)
+            self.is_too_old()
                 .then(|| format!("PostgreSQL {} is too old; pgwake needs 14 or later", self.version / 10_000)),
+            (is_standby && self.version < 160_000).then(|| {
+                "a standby decodes changes only from PostgreSQL 16 on; point database.hostname at the primary".into()
+            }),
             (self.wal_level != "logical").then(|| {
                 format!(
                     "wal_level is {}; run ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL",
@@ -48,7 +55,7 @@ impl Server {
                 format!("the role {} may not replicate; run: ALTER ROLE {} REPLICATION;", self.user, quote(&self.user))
             }),
         ];
-        Error::all(Kind::Fatal, &problems.into_iter().flatten().collect::<Vec<_>>())
+        problems.into_iter().flatten().collect()
     }
 }
 

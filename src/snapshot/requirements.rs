@@ -19,6 +19,23 @@ fn full_identity(table: &Table) -> String {
     names.map(|name| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", name.pasteable())).collect::<Vec<_>>().join(" ")
 }
 
+pub fn is_large(table: &Table) -> bool {
+    table.estimated_rows >= 100_000.0
+}
+
+pub fn missing_index(table: &Table, key: &MessageKey) -> Option<String> {
+    let chunk_key = ChunkKey::choose(table, &key.columns, &[]);
+    let column = chunk_key.columns.first().filter(|_| !chunk_key.indexed)?;
+    Some(format!(
+        "{}: the chunk key {} has no index, so a snapshot sorts the whole table; to avoid that, run: CREATE INDEX {}ON {} ({});",
+        table.name,
+        column.name,
+        if table.partitioned { "" } else { "CONCURRENTLY " },
+        table.name.pasteable(),
+        chunk_key.columns.iter().map(|column| quote(&column.name)).collect::<Vec<_>>().join(", ")
+    ))
+}
+
 /// In incremental mode a shortfall is a problem; in the default mode most are warnings.
 pub fn check(tables: &[(&Table, &MessageKey)], config: &Config) -> Findings {
     let incremental = config.snapshot.incremental;
@@ -64,18 +81,10 @@ pub fn check(tables: &[(&Table, &MessageKey)], config: &Config) -> Findings {
             }
         }
 
-        let chunk_key = ChunkKey::choose(table, &key.columns, &[]);
-        match chunk_key.columns.first() {
-            None if incremental && keyed => findings.problems.push(format!("{name}: its chunk key has a type that PostgreSQL cannot sort; name another column in {CHUNK_KEY_OPTION}")),
-            Some(column) if !chunk_key.indexed && table.estimated_rows >= 100_000.0 => findings.warnings.push(format!(
-                "{name}: the chunk key {} has no index, so a snapshot sorts the whole table; to avoid that, run: CREATE INDEX {}ON {} ({});",
-                column.name,
-                if table.partitioned { "" } else { "CONCURRENTLY " },
-                name.pasteable(),
-                chunk_key.columns.iter().map(|column| quote(&column.name)).collect::<Vec<_>>().join(", ")
-            )),
-            _ => {}
+        if incremental && keyed && ChunkKey::choose(table, &key.columns, &[]).columns.is_empty() {
+            findings.problems.push(format!("{name}: its chunk key has a type that PostgreSQL cannot sort; name another column in {CHUNK_KEY_OPTION}"));
         }
+        findings.warnings.extend(missing_index(table, key).filter(|_| is_large(table)));
         if !table.generated.is_empty() {
             findings.warnings.push(format!(
                 "{name}: the publication does not stream the generated columns {}, so snapshots leave them out too",

@@ -74,7 +74,11 @@ fn strimzis_resources_become_keys() {
     expect(check_text(&both, &[], &[]), 0, &phrases);
 
     let two = format!("{both}---\nkind: Secret\ndata: {{a: b}}\n---\n{}", sample("08-strimzi.yaml"));
-    let text = expect(check_text(&two, &[], &[]), 0, &["Connector museum-loans", "Connector orchard-harvest"]);
+    let text = expect(
+        check_text(&two, &[], &[]),
+        0,
+        &["Connector museum-loans", "Connector orchard-harvest", "names no KafkaConnect"],
+    );
     assert_eq!(text.matches("museum-connect-offsets").count(), 1, "the second belongs to another worker");
     assert!(!expect(check_text(&two, &["--set", "name=museum-loans"], &[]), 0, &[]).contains("orchard"));
 
@@ -160,6 +164,8 @@ fn a_file_that_cannot_be_parsed_is_told_the_cause() {
         ("kind: KafkaConnector\napiVersion: v1\nspec:\n\tclass: fake-a", "not tabs"),
         ("apiVersion: v1\nspec:\n  password: fake-a: b", "line 3"),
         ("apiVersion: v1\nkind: KafkaConnect\nspec: {}", "--worker"),
+        ("apiVersion: v1\nkind: kafkaconnect\nspec: {}", "did you mean KafkaConnector"),
+        ("---\napiVersion:\u{a0}v1\nkind: KafkaConnector\n", "no-break"),
     ] {
         expect(check_text(content, &[], &[]), 2, &[phrase]);
     }

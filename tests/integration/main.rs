@@ -1,6 +1,7 @@
 //! End-to-end tests of the `pgwake` binary against the servers of `scripts/stack`.
 
 mod chaos;
+mod check;
 mod corpus;
 mod delivery;
 mod files;

@@ -172,6 +172,8 @@ fn connector(document: &Value) -> Result<Properties, String> {
 fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
+        // Programs write 5432.0 for 5432.
+        Value::Number(number) if number.is_f64() => number.as_f64().map(|number| number.to_string()),
         Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
         _ => None,
     }

@@ -6,6 +6,7 @@ use super::{Contents, MAX_BYTES, flatten, layer, scalar, set_group_heartbeat_asi
 use crate::config::converter::JSON;
 use crate::config::{Pattern, Properties};
 
+const KINDS: [&str; 2] = ["KafkaConnector", "KafkaConnect"];
 /// Where Strimzi mounts the Kubernetes Secrets that a worker names.
 const CERTIFICATES: &str = "/opt/kafka/connect-certs";
 const PASSWORDS: &str = "/opt/kafka/connect-password";
@@ -27,6 +28,12 @@ const WORKER_FIELDS: &[(&str, &str)] = &[
 const CONNECTOR_FIELDS: &[(&str, &str)] = &[("class", "connector.class"), ("tasksMax", "tasks.max")];
 
 pub(super) fn read(documents: &[Value]) -> Result<Contents, String> {
+    for kind in documents.iter().filter_map(|document| document["kind"].as_str()).filter(|kind| kind.len() < 50) {
+        let is_near = |known: &str| strsim::damerau_levenshtein(&known.to_lowercase(), &kind.to_lowercase()) <= 2;
+        if !KINDS.contains(&kind) && KINDS.into_iter().any(is_near) {
+            return Err(format!("kind: {kind} is unknown; did you mean KafkaConnector or KafkaConnect?"));
+        }
+    }
     let of_kind = |kind: &'static str| documents.iter().filter(move |document| document["kind"] == kind);
     let workers = of_kind("KafkaConnect").map(|document| worker(&document["spec"])).collect::<Result<Vec<_>, _>>()?;
     let (mut connectors, mut inherited) = (Vec::new(), 0);
@@ -37,6 +44,9 @@ pub(super) fn read(documents: &[Value]) -> Result<Contents, String> {
             Value::Null => (workers.len() == 1).then_some(0),
             cluster => of_kind("KafkaConnect").position(|worker| worker["metadata"]["name"] == *cluster),
         };
+        if home.is_none() && !workers.is_empty() {
+            own.insert("metadata.labels.strimzi.io/cluster".into(), String::new());
+        }
         let worker = home.map(|at| workers[at].clone()).unwrap_or_default();
         inherited += worker.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
         if inherited > MAX_BYTES {

@@ -107,8 +107,10 @@ fn parse_yaml(text: &str) -> Result<Vec<Value>, String> {
             );
         }
         let (line, column) = error.location().map_or((0, 0), |at| (at.line(), at.column()));
+        // A key that does not end as it should is noticed on the next line.
+        let cause = cause(text, line as usize).or_else(|| cause(text, (line as usize).saturating_sub(1)));
         let hint = "; check its indentation, and quote a value that holds `: ` or starts with a symbol";
-        format!("is not valid YAML at line {line} column {column}{}", cause(text, line as usize).unwrap_or(hint))
+        format!("is not valid YAML at line {line} column {column}{}", cause.unwrap_or(hint))
     })
 }
 

@@ -1,6 +1,7 @@
 //! TLS, logins and privileges, against real servers.
 
 mod broker;
+mod check;
 mod kafka;
 mod pki;
 mod postgres;

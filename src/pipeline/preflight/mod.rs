@@ -1,14 +1,23 @@
-//! Everything that can be checked in PostgreSQL before anything is created.
+//! Everything that can be checked before anything is created. A start and `pgwake check` share it.
+
+mod broker;
+mod database;
+mod examine;
+pub mod schemas;
 
 use std::sync::Arc;
 
+pub use examine::examine;
+
 use crate::config::{Config, PublicationMode, SnapshotMode};
-use crate::error::{Error, Kind, Result};
-use crate::event::Encoder;
+use crate::error::{Kind, Result};
+use crate::event::{Encoder, Fixed, MessageKey, Plan};
+use crate::findings::Findings;
 use crate::model::batch::Route;
+use crate::model::checkpoint::Checkpoint;
 use crate::model::{Oid, Table, quote};
 use crate::postgres::catalog::Catalog;
-use crate::postgres::publication::{Change, Publication};
+use crate::postgres::publication::{Change, IdentityChange, Publication};
 use crate::postgres::server::Server;
 use crate::snapshot::requirements;
 
@@ -17,11 +26,37 @@ pub const PAGE: usize = 500;
 
 pub struct Preflight {
     pub change: Change,
+    pub tables: Vec<(Table, MessageKey)>,
     pub routes: Vec<Arc<Route>>,
+    /// Some table has no route here, because its rows' values decide it.
+    routed_by_rows: bool,
     /// Tables that a snapshot could not read, each with the remedy.
-    pub unreadable: Vec<(Oid, String)>,
+    unreadable: Vec<(Oid, String)>,
 }
 
+impl Preflight {
+    /// Why the snapshots that are due could not be taken.
+    pub fn obstacles(&self, config: &Config, stored: Option<&Checkpoint>) -> Vec<String> {
+        let will_read = |oid| match (config.snapshot.mode, stored) {
+            (SnapshotMode::NoData, None) => false,
+            (SnapshotMode::Always, _) | (_, None) => true,
+            (_, Some(stored)) => stored
+                .tables
+                .get(oid)
+                .is_some_and(|known| known.request.as_ref().is_some_and(|request| !request.again && !request.late)),
+        };
+        let is_listed = |oid: &Oid| {
+            let name = self.tables.iter().find(|(table, _)| table.oid == *oid).map(|(table, _)| table.name.to_string());
+            let is_read =
+                |name: String| config.snapshot.tables.admits(&name) && !config.snapshot.overrides.contains_key(&name);
+            stored.is_some() || name.is_some_and(is_read)
+        };
+        let is_due = |oid| will_read(oid) && (config.snapshot.tables.include.is_empty() || is_listed(oid));
+        self.unreadable.iter().filter(|(oid, _)| is_due(oid)).map(|(_, remedy)| remedy.clone()).collect()
+    }
+}
+
+/// Fails with every problem of the tables, or logs the warnings.
 pub async fn check(
     catalog: Catalog<'_>,
     server: &Server,
@@ -29,8 +64,29 @@ pub async fn check(
     mode: PublicationMode,
     encoder: &Encoder,
 ) -> Result<Preflight> {
+    let (preflight, findings) = inspect(catalog, server, config, mode, encoder, &[]).await?;
+    findings.verdict()?;
+    findings.warn();
+    Ok(preflight)
+}
+
+/// Those of the records that belong to no table, and are sure to come.
+fn fixed_plans(config: &Config) -> impl Iterator<Item = Plan> + use<> {
+    let heartbeat = config.events.heartbeat_interval.map(|_| Fixed::Heartbeat);
+    heartbeat.into_iter().chain(config.events.transaction_topic.as_ref().map(|_| Fixed::Transaction)).map(Plan::fixed)
+}
+
+/// Judges the tables as they will be once `identities` are set.
+async fn inspect(
+    catalog: Catalog<'_>,
+    server: &Server,
+    config: &Config,
+    mode: PublicationMode,
+    encoder: &Encoder,
+    identities: &[IdentityChange],
+) -> Result<(Preflight, Findings)> {
     let candidates = catalog.candidates(&config.capture).await?;
-    let change = Change::plan(catalog, &candidates, &config.capture, mode).await?;
+    let change = Change::plan_after(catalog, &candidates, &config.capture, mode, identities).await?;
     let (mut problems, mut warnings) = (Vec::new(), Vec::from_iter(change.notice.clone()));
     if config.snapshot.incremental && catalog.connection.is_standby && config.snapshot.mode != SnapshotMode::NoData {
         problems.push("scan.incremental.snapshot.enabled: a standby cannot tell which transactions a chunk saw; connect to the primary, or set this to false".into());
@@ -63,11 +119,13 @@ pub async fn check(
     }
 
     let (mut keyed, mut routes, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
+    let mut routed_by_rows = false;
     for oids in change.tables.chunks(PAGE) {
         for mut table in catalog.tables(oids).await? {
             if change.adds_generated {
                 table.generated.clear();
             }
+            database::assume(&mut table, identities);
             unreadable.extend(read_obstacle(&table, server).map(|remedy| (table.oid, remedy)));
             let checked = encoder.plan(table).and_then(|plan| Ok((encoder.preview(&plan)?, plan)));
             match checked {
@@ -76,7 +134,8 @@ pub async fn check(
                     if !left_out.is_empty() {
                         warnings.push(format!("{}: the columns {} are left out, as Debezium has no mapping for their types; see include.unknown.datatypes", plan.origin(), left_out.join(", ")));
                     }
-                    routes.extend(route.filter(|route| route.keys_repeat));
+                    routed_by_rows |= route.is_none();
+                    routes.extend(route);
                     keyed.push((plan.table().clone(), plan.key().clone()));
                 }
                 Err(error) => problems.push(error.message),
@@ -95,9 +154,10 @@ pub async fn check(
     } else {
         warnings.extend(refused)
     }
-    Error::all(Kind::Config, &problems)?;
-    warnings.iter().chain(&findings.warnings).for_each(|warning| tracing::warn!("{warning}"));
-    Ok(Preflight { change, routes, unreadable })
+    warnings.extend(findings.warnings);
+    let mut findings = Findings { warnings, ..Findings::default() };
+    findings.refuse(Kind::Config, problems);
+    Ok((Preflight { change, tables: keyed, routes, routed_by_rows, unreadable }, findings))
 }
 
 fn read_obstacle(table: &Table, server: &Server) -> Option<String> {

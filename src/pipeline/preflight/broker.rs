@@ -1,0 +1,115 @@
+//! The Kafka half of `pgwake check`. It writes no record, creates no topic and fences no one.
+
+use std::sync::Arc;
+
+use rdkafka::Message;
+
+use crate::config::{Config, Converter};
+use crate::error::{Result, fatal};
+use crate::findings::{Findings, some_of};
+use crate::kafka::consumer::Reader;
+use crate::kafka::offsets::OffsetStore;
+use crate::kafka::topics::Topics;
+use crate::kafka::{Cluster, rights};
+use crate::model::batch::Route;
+use crate::model::checkpoint::Checkpoint;
+use crate::model::offset::OffsetCodec;
+
+/// Topics whose last records are looked at. One converter writes them all.
+const SAMPLES: usize = 3;
+
+/// Gives the offset, which holds `None` if none is stored, unless it could not be read.
+pub fn look(
+    config: &Config,
+    cluster: &Cluster,
+    routes: &[Arc<Route>],
+    findings: &mut Findings,
+) -> Option<Option<Checkpoint>> {
+    // A missing address has been reported with the configuration.
+    (!config.broker.clients.servers.is_empty()).then_some(())?;
+    let topics = findings.keep(Topics::connect(cluster))?;
+    findings.notes.push(format!("connected to {}", config.broker.clients.servers));
+    let offsets_topic = &*config.broker.offsets_topic;
+    let partitions = findings.keep(topics.review_offsets());
+    let existing = topics.review(routes, findings);
+    let written: Vec<_> = existing.iter().copied().chain(partitions.flatten().map(|_| offsets_topic)).collect();
+    if !written.is_empty()
+        && let Some(denied) = findings.keep(rights::unwritable(cluster, &written)).filter(|denied| !denied.is_empty())
+    {
+        findings.problems.push(fatal!("the principal may not write to {}; grant it Write on each", some_of(denied)));
+    }
+    for topic in existing.iter().take(SAMPLES) {
+        // A connector needs no right to read what it writes.
+        findings.warnings.extend(other_format(config, cluster, &topics, topic).unwrap_or_default());
+    }
+
+    let mut codec = OffsetCodec::new(&config.name, &config.events.prefix);
+    let stored = partitions.and_then(|partitions| match partitions {
+        Some(count) => {
+            findings.keep(OffsetStore::open(cluster, count).and_then(|store| store.load(&mut codec, config)))
+        }
+        None => Some(None),
+    });
+    findings.notes.extend(stored.as_ref().map(|stored| match stored {
+        Some(stored) => format!("the offset of {} in {offsets_topic} is at {}", config.name, stored.position.lsn),
+        None if partitions == Some(None) => {
+            format!("there is no offset, and a start would create the topic {offsets_topic}")
+        }
+        None => format!("{offsets_topic} holds no offset of {}", config.name),
+    }));
+
+    let id = format!("{}-{}-0", config.broker.group, config.name);
+    match config.broker.exactly_once.then(|| findings.keep(rights::may_transact(cluster, &id))).flatten() {
+        Some(true) => findings.notes.push(format!("transactions work, as tried with the id {id}-check")),
+        Some(false) if stored.iter().flatten().any(|stored| !stored.tables.is_empty()) => findings.warnings.push(format!(
+            "the right to the transactional id {id} could not be tried, since {id}-check is denied; the connector has run before, so it may have that very id alone"
+        )),
+        Some(false) => findings.problems.push(fatal!(
+            "the principal may not use the transactional id {id}-check, which stands in here for {id} so that no one is fenced; grant it Write and Describe on the ids with the prefix {id} (a start needs only that very id), or set exactly.once.source.support=disabled"
+        )),
+        None => {}
+    }
+    stored
+}
+
+/// A worker's converters are easily left behind, and pgwake's default is not Kafka Connect's.
+fn other_format(config: &Config, cluster: &Cluster, topics: &Topics, topic: &str) -> Result<Vec<String>> {
+    let (reader, mut last) = (Reader::new(cluster)?, [None, None]);
+    for partition in 0..topics.require(topic)? as i32 {
+        let (start, end) = reader.watermarks(topic, partition)?;
+        if start < end {
+            // Markers of transactions and tombstones may come last.
+            reader.scan(topic, partition, start.max(end - 8), |record| {
+                for (last, bytes) in last.iter_mut().zip([record.key(), record.payload()]) {
+                    *last = bytes.and_then(format_of).or(*last);
+                }
+            })?;
+            break;
+        }
+    }
+    let sides = [("key", &config.converters.key), ("value", &config.converters.value)].into_iter().zip(last);
+    let mismatch = |((side, converter), found): ((&str, &Converter), Option<&str>)| {
+        let ours = match converter {
+            Converter::Avro { .. } => AVRO,
+            Converter::Json { schemas: true, .. } => JSON_WITH_SCHEMA,
+            _ => TEXT,
+        };
+        found.filter(|&found| found != ours).map(|found| {
+            format!("the last {side}s in {topic} are {found}, and pgwake would write {ours}; set {side}.converter as it was, or give the worker's file with --worker")
+        })
+    };
+    Ok(sides.filter_map(mismatch).collect())
+}
+
+const AVRO: &str = "framed with a schema id";
+const JSON_WITH_SCHEMA: &str = "JSON with a schema";
+const TEXT: &str = "text or JSON without a schema";
+
+fn format_of(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [] => None,
+        [0, ..] => Some(AVRO),
+        _ if bytes.starts_with(b"{\"schema\":") => Some(JSON_WITH_SCHEMA),
+        _ => Some(TEXT),
+    }
+}

@@ -1,0 +1,141 @@
+//! The schemas that a connector would use, against those that are registered.
+
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+
+use super::Preflight;
+use crate::config::Config;
+use crate::error::{Result, fatal};
+use crate::event::{Encoder, Registration};
+use crate::findings::{Findings, some_of};
+use crate::registry::{Difference, Registry, Verdict};
+
+const AT_ONCE: usize = 8;
+/// With more tables, one list of all subjects costs less than a question for each.
+const FEW_TABLES: usize = 50;
+
+enum Fate {
+    Same,
+    New(String),
+    Differs(Findings),
+}
+
+/// `registries` are those for keys and for values.
+pub async fn review(
+    config: &Config,
+    preflight: &Preflight,
+    encoder: &Encoder,
+    registries: [Option<&Registry>; 2],
+) -> Findings {
+    let mut listed = [None, None];
+    for (list, registry) in listed.iter_mut().zip(registries) {
+        if let Some(registry) = registry.filter(|_| preflight.tables.len() > FEW_TABLES) {
+            *list = registry.subjects().await;
+        }
+    }
+    let tables = preflight.tables.iter().filter_map(|(table, _)| encoder.plan(table.clone()).ok());
+    let mut wanted = tables.chain(super::fixed_plans(config)).flat_map(|plan| encoder.registrations(&plan));
+    let (mut findings, mut same, mut new, mut strict) = (Findings::default(), 0, Vec::new(), Vec::new());
+    'all: loop {
+        let mut questions = Vec::new();
+        for schema in wanted.by_ref().take(AT_ONCE * 8) {
+            let side = usize::from(!schema.is_key);
+            let may_exist = listed[side].as_ref().is_none_or(|subjects| subjects.contains(&schema.subject));
+            strict.extend(has_invalid_name(&schema.schema).then(|| schema.subject.clone()));
+            questions.extend(registries[side].map(|registry| fate(registry, schema, may_exist)));
+        }
+        if questions.is_empty() {
+            break;
+        }
+        for answer in stream::iter(questions).buffered(AT_ONCE).collect::<Vec<_>>().await {
+            match answer {
+                Ok(Fate::Same) => same += 1,
+                Ok(Fate::New(subject)) => new.push(subject),
+                Ok(Fate::Differs(found)) => findings.absorb(found),
+                Err(error) => {
+                    let is_down = error.kind == crate::error::Kind::Transient;
+                    findings.problems.push(error);
+                    if is_down {
+                        break 'all;
+                    }
+                }
+            }
+        }
+    }
+    findings
+        .notes
+        .extend((same > 0).then(|| format!("schemas that are registered already, and keep their ids: {same}")));
+    findings.notes.extend((!new.is_empty()).then(|| format!("subjects that would be created: {}", some_of(&new))));
+    let new: std::collections::HashSet<_> = new.into_iter().collect();
+    strict.retain(|subject| new.contains(subject));
+    if !strict.is_empty() {
+        findings.warnings.push(format!(
+            "the schemas for {} have names that Avro does not allow, which some registries and readers reject; to repair them, set schema.name.adjustment.mode=avro",
+            some_of(strict)
+        ));
+    }
+    findings
+}
+
+fn has_invalid_name(schema: &str) -> bool {
+    let schema: Value = serde_json::from_str(schema).unwrap_or_default();
+    let is_valid = |part: &str| {
+        part.starts_with(|c: char| !c.is_ascii_digit()) && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    ["namespace", "name"].iter().filter_map(|key| schema[key].as_str()).any(|name| !name.split('.').all(is_valid))
+}
+
+async fn fate(registry: &Registry, wanted: Registration, may_exist: bool) -> Result<Fate> {
+    const UNREGISTERED: &str = "auto.register.schemas is false; register the schema, or set it to true";
+    let Registration { is_key, subject, schema } = wanted;
+    let Some(latest) = (if may_exist { registry.latest(&subject).await? } else { None }) else {
+        let missing = || fatal!("the subject {subject} does not exist, and {UNREGISTERED}");
+        return if registry.registers() { Ok(Fate::New(subject)) } else { Err(missing()) };
+    };
+    let found = if latest.schema == schema { Some(latest.id) } else { registry.find(&subject, &schema).await? };
+    if found == Some(latest.id) {
+        return Ok(Fate::Same);
+    }
+    let mut findings = Findings::default();
+    let difference = format!(
+        "against the latest version (id {}) the schema {}",
+        latest.id,
+        Difference::between(&latest.schema, &schema)
+    );
+    let outcome = match found {
+        Some(id) => format!("it is an earlier version, with the id {id}"),
+        None if !registry.registers() => {
+            findings.problems.push(fatal!("subject {subject}: {difference}, and {UNREGISTERED}"));
+            "it is not registered".into()
+        }
+        None => {
+            let rule = registry.rule(&subject).await.map_or("rule".into(), |name| format!("rule, {name},"));
+            match registry.judge(&subject, &schema).await {
+                Verdict::Accepted => format!("the subject's compatibility {rule} accepts it as a new version"),
+                Verdict::Unknown => "the registry does not say whether it would accept it".into(),
+                Verdict::Incompatible(why) => {
+                    let why = if why.is_empty() { why } else { format!(" ({why})") };
+                    findings.problems.push(fatal!(
+                        "subject {subject}: {difference}, and the subject's compatibility {rule} rejects it{why}; if its consumers can take the change, allow it with: curl -X PUT -H 'Content-Type: application/vnd.schemaregistry.v1+json' -d '{{\"compatibility\":\"NONE\"}}' {}",
+                        registry.rule_url(&subject)
+                    ));
+                    "the registry rejects it".into()
+                }
+                Verdict::Invalid(why) => {
+                    findings.problems.push(fatal!(
+                        "subject {subject}: the registry takes the schema for invalid ({why}); adjust the names with schema.name.adjustment.mode=avro, or leave the column out"
+                    ));
+                    "the registry rejects it".into()
+                }
+            }
+        }
+    };
+    if is_key {
+        findings.warnings.push(format!(
+            "subject {subject}: THE KEY SCHEMA'S ID WOULD CHANGE: {difference}; {outcome}. The id is part of each key's bytes, so a row's records would move to another partition, out of order with its earlier ones, and compaction would keep both; restore the settings that wrote the topic (topic.prefix, message.key.columns, the handling and adjustment modes), or publish to a new topic"
+        ));
+    } else if findings.problems.is_empty() {
+        findings.warnings.push(format!("subject {subject}: {difference}; {outcome}"));
+    }
+    Ok(Fate::Differs(findings))
+}

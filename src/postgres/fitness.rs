@@ -1,0 +1,202 @@
+//! Whether the way to the server, its settings and the role's rights suit a connector. Nothing here writes.
+
+use serde::Deserialize;
+
+use super::publication::Change;
+use super::{Connection, Connector, literal};
+use crate::error::{Result, fatal};
+use crate::findings::some_of;
+use crate::model::{Oid, quote};
+
+/// The `application_name` of a running connector.
+pub const APPLICATION: &str = "pgwake";
+
+impl Connector {
+    /// A pooler that shares sessions between transactions would lose the settings that fix the text of
+    /// values. It shows as two connections with one server process, or one connection with two.
+    pub async fn refuse_shared_sessions(&self, control: &Connection) -> Result<()> {
+        // Whoever needs another connection will say why there is none.
+        let Ok(other) = self.connect().await else { return Ok(()) };
+        // Irregular, so that a pooler that takes its sessions in turn cannot keep in step.
+        const TURNS: [usize; 6] = [0, 1, 1, 0, 1, 0];
+        let (connections, mut processes) = ([control, &other], Vec::new());
+        for turn in TURNS {
+            processes.extend(connections[turn].row::<1>("SELECT pg_catalog.pg_backend_pid()").await?);
+        }
+        if processes[0] != processes[1] && TURNS.iter().zip(&processes).all(|(&turn, seen)| *seen == processes[turn]) {
+            return Ok(());
+        }
+        // The pooler's other clients would inherit pgwake's settings.
+        const UNDO: &str =
+            r#"DO $$ BEGIN IF pg_catalog.current_setting('search_path') = '""' THEN RESET ALL; END IF; END $$"#;
+        for _ in TURNS {
+            let _ = tokio::join!(control.run(UNDO), other.run(UNDO));
+        }
+        Err(fatal!(
+            "a pooler at {} shares sessions between clients, and pgwake needs a direct connection; point database.hostname and database.port at PostgreSQL itself",
+            self.host
+        ))
+    }
+}
+
+/// The server's room for one more connector, and the settings that concern one.
+#[derive(Deserialize)]
+pub struct Room {
+    slots: u32,
+    max_slots: u32,
+    idle_slots: Vec<String>,
+    senders: u32,
+    max_senders: u32,
+    synchronous_names: String,
+    /// The `application_name` of each connected physical standby.
+    standbys: Vec<String>,
+    lacks_feedback: bool,
+    can_emit: bool,
+}
+
+impl Room {
+    pub async fn read(connection: &Connection) -> Result<Self> {
+        const SQL: &str = "
+            SELECT json_build_object('slots', (SELECT count(*) FROM pg_replication_slots),
+                'max_slots', current_setting('max_replication_slots')::int,
+                'idle_slots', ARRAY(SELECT slot_name FROM pg_replication_slots WHERE NOT active ORDER BY 1),
+                'senders', (SELECT count(*) FROM pg_stat_replication), 'max_senders', current_setting('max_wal_senders')::int,
+                'synchronous_names', current_setting('synchronous_standby_names'),
+                'standbys', ARRAY(SELECT DISTINCT r.application_name FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid)
+                                  WHERE a.datid IS NULL AND r.application_name <> ''),
+                'lacks_feedback', pg_is_in_recovery() AND NOT current_setting('hot_standby_feedback')::bool,
+                'can_emit', pg_is_in_recovery() OR (SELECT coalesce(bool_or(has_function_privilege(oid, 'EXECUTE')), false) FROM pg_proc
+                             WHERE proname = 'pg_logical_emit_message' AND proargtypes[2] = 'text'::regtype))::text";
+        connection.json(SQL, &[]).await?.pop().ok_or_else(|| fatal!("PostgreSQL did not tell its settings"))
+    }
+
+    pub fn lack_of_slots(&self) -> Option<String> {
+        let spare = self.idle_slots.first().map_or(String::new(), |first| {
+            let (idle, first) = (some_of(&self.idle_slots), literal(first));
+            format!(", or drop one of the idle slots {idle} if nothing needs it, as in: SELECT pg_drop_replication_slot({first});")
+        });
+        (self.slots >= self.max_slots).then(|| {
+            format!(
+                "no replication slot is free, of {}; run ALTER SYSTEM SET max_replication_slots = {}; and restart PostgreSQL{spare}",
+                self.max_slots,
+                self.max_slots + 4
+            )
+        })
+    }
+
+    pub fn lack_of_senders(&self) -> Option<String> {
+        (self.senders >= self.max_senders).then(|| {
+            format!(
+                "no WAL sender is free, of {}; run ALTER SYSTEM SET max_wal_senders = {}; and restart PostgreSQL",
+                self.max_senders,
+                self.max_senders + 4
+            )
+        })
+    }
+
+    pub fn warnings(&self, user: &str) -> Vec<String> {
+        let synchronous = names_match(&self.synchronous_names, APPLICATION).then(|| {
+            let standbys: Vec<_> = self.standbys.iter().map(|name| quote(name)).collect();
+            // The rule before the list stays as it is.
+            let names = match self.synchronous_names.split_once('(') {
+                Some((rule, _)) if !standbys.is_empty() => format!("{rule}({})", standbys.join(", ")),
+                _ => standbys.join(", "),
+            };
+            format!(
+                "synchronous_standby_names is {} and so matches pgwake, which would stand in for a standby and make commits wait for Kafka; list the real standbys alone, which by those connected now is: ALTER SYSTEM SET synchronous_standby_names = {}; SELECT pg_reload_conf();",
+                literal(&self.synchronous_names),
+                literal(&names)
+            )
+        });
+        let feedback = self.lacks_feedback.then(|| {
+            "hot_standby_feedback is off on this standby, so a vacuum on the primary can invalidate the slot; run: ALTER SYSTEM SET hot_standby_feedback = on; SELECT pg_reload_conf();".into()
+        });
+        let emit = (!self.can_emit).then(|| {
+            format!(
+                "the role {user} may not call pg_logical_emit_message, which chunks beside the stream need; run: GRANT EXECUTE ON FUNCTION pg_logical_emit_message(boolean, text, text) TO {}; (from PostgreSQL 17, with a fourth argument, boolean)",
+                quote(user)
+            )
+        });
+        [synchronous, feedback, emit].into_iter().flatten().collect()
+    }
+}
+
+/// PostgreSQL compares standby names without regard to case, quoted or not.
+fn names_match(setting: &str, application: &str) -> bool {
+    let mut quoted = false;
+    let ends_name = |c: char| {
+        quoted ^= c == '"';
+        !quoted && (c.is_whitespace() || "(),".contains(c))
+    };
+    setting
+        .split(ends_name)
+        .map(|name| name.trim_matches('"'))
+        .any(|name| name == "*" || name.eq_ignore_ascii_case(application))
+}
+
+impl Connection {
+    /// Those of the tables that the role may not alter.
+    pub async fn not_owned(&self, tables: &[Oid]) -> Result<Vec<Oid>> {
+        const SQL: &str =
+            "SELECT oid::int8::text FROM pg_class WHERE oid = ANY ($1) AND NOT pg_has_role(relowner, 'USAGE')";
+        self.json(SQL, &[&tables]).await
+    }
+
+    /// `None` if there is no such slot.
+    pub async fn slot_load(&self, slot: &str) -> Result<Option<SlotLoad>> {
+        const SQL: &str = "
+            SELECT json_build_object('application', coalesce(a.application_name, ''), 'endangered', wal_status IS NOT DISTINCT FROM 'unreserved',
+                'retained', coalesce(pg_size_pretty(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
+                            - restart_lsn), 'none'))::text
+            FROM pg_replication_slots s LEFT JOIN pg_stat_activity a ON a.pid = s.active_pid WHERE slot_name = $1::text";
+        Ok(self.json(SQL, &[&slot]).await?.pop())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct SlotLoad {
+    /// Of the process that uses the slot.
+    pub application: String,
+    pub retained: String,
+    /// The next checkpoint will remove WAL that the slot needs.
+    pub endangered: bool,
+}
+
+impl Change {
+    /// Why the role could not apply it. `added` are the tables that it would list.
+    pub async fn obstacle(
+        &self,
+        connection: &Connection,
+        publication: &str,
+        added: &[Oid],
+    ) -> Result<Option<&'static str>> {
+        // Managed services give a superuser's rights over publications to roles of their own.
+        const SQL: &str = "
+            SELECT json_build_array(
+                EXISTS (SELECT FROM pg_roles WHERE rolname = current_user AND rolsuper OR pg_has_role(oid, 'MEMBER')
+                        AND rolname IN ('rds_superuser', 'cloudsqlsuperuser', 'azure_pg_admin')),
+                has_database_privilege(current_database(), 'CREATE'),
+                EXISTS (SELECT FROM pg_publication WHERE pubname = $1::text AND pg_has_role(pubowner, 'USAGE')))::text";
+        let Some(sql) = &self.sql else { return Ok(None) };
+        let [is_superuser, may_create, is_owner]: [bool; 3] =
+            connection.json(SQL, &[&publication]).await?.pop().unwrap_or_default();
+        let is_for_all = sql.starts_with(&format!("CREATE PUBLICATION {} FOR ALL TABLES", quote(publication)));
+        Ok(match () {
+            () if connection.is_standby => Some("this is a standby"),
+            () if is_for_all => (!is_superuser).then_some("FOR ALL TABLES needs a superuser"),
+            () if self.creates && !may_create => Some("it lacks CREATE on the database"),
+            () if !self.creates && !is_owner => Some("it does not own the publication"),
+            () => (!connection.not_owned(added).await?.is_empty()).then_some("it does not own every table"),
+        })
+    }
+}
+
+#[test]
+fn synchronous_names_match_as_in_postgresql() {
+    for setting in ["*", "FIRST 1 (a, *)", "ANY 2(a,\"PGWAKE\")", "a, pgwake", "\"*\""] {
+        assert!(names_match(setting, APPLICATION), "{setting}");
+    }
+    for setting in ["", "absent", "pgwake_standby", "1 (\"a, pgwake\")"] {
+        assert!(!names_match(setting, APPLICATION), "{setting}");
+    }
+}
