@@ -229,12 +229,12 @@ mod tests {
     fn a_property_that_cannot_be_honoured_is_refused() {
         for (key, value) in [
             ("database.sslfactory", "com.example.Factory"),
-            ("database.sslhostnameverifier", "com.example.Verifier"),
-            ("database.socketFactory", "com.example.Sockets"),
+            ("driver.sslhostnameverifier", "com.example.Verifier"),
+            ("driver.socketFactory", "com.example.Sockets"),
             ("database.authenticationPluginClassName", "com.example.Plugin"),
             ("database.gssEncMode", "require"),
             ("database.requireAuth", "md5,!password"),
-            ("database.targetServerType", "leader"),
+            ("driver.targetServerType", "leader"),
         ] {
             assert!(refusal(&[(key, value)]).starts_with(&format!("{key}: ")), "{key}");
         }

@@ -129,6 +129,7 @@ pub(super) const NO_EFFECT: &[&str] = &[
     "database.loginTimeout",
     "database.prepareThreshold",
     "database.socketTimeout",
+    "driver.",
     "schema.history.",
     "include.schema.changes",
     "topic.cache.size",

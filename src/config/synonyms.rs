@@ -1,4 +1,4 @@
-//! Other ways to say what an option says: Debezium 1.x's keys, `driver.*`, and snapshot modes made of flags.
+//! Other ways to say what an option says: Debezium 1.x's keys, and snapshot modes made of flags.
 //! They are rewritten before the options are read.
 
 use super::reader::{Decl, Properties, Reader, decl};
@@ -24,7 +24,6 @@ pub(super) const OPTIONS: &[Decl] = &[
         "",
         "In a 1.x file: `table.include.list`. Likewise `.blacklist`, and for `schema` and `column`.",
     ),
-    decl("driver.KEY", "", "`database.KEY`."),
     decl(
         DATA,
         "false",
@@ -35,11 +34,6 @@ pub(super) const OPTIONS: &[Decl] = &[
 
 pub(super) fn reader(mut values: Properties) -> Reader {
     let mut problems = Vec::new();
-    let driver: Vec<_> = values.keys().filter_map(|key| key.strip_prefix("driver.")).map(String::from).collect();
-    // The address is no setting of the driver's.
-    for key in driver.iter().filter(|key| !["hostname", "port"].contains(&key.as_str())) {
-        rename(&mut values, &format!("driver.{key}"), &format!("database.{key}"));
-    }
     if values.get("topic.prefix").is_none_or(|prefix| prefix.trim().is_empty()) {
         from_1x(&mut values, &mut problems);
     }
