@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -71,6 +72,9 @@ async fn run_worker(arguments: &Arguments) -> Result<()> {
         seeds.push((definition, config));
     }
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    // Each connector takes about ten files on every worker, and the usual soft limit is 1024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let stop = stop_on_signal()?;
     let server = Server::bind(&settings).await?;
     let id = server.worker_id(&settings);
@@ -93,7 +97,7 @@ async fn run_alone(files: Vec<(&Path, Properties)>, output: Output, purpose: Pur
     let several = connectors.len() > 1;
     let mut running = JoinSet::new();
     for (properties, config) in connectors {
-        let span = if several { tracing::info_span!("connector", name = config.name) } else { tracing::Span::none() };
+        let span = if several { tracing::info_span!("connector", id = config.name) } else { tracing::Span::none() };
         span.in_scope(|| config.warnings.iter().for_each(|warning| tracing::warn!("{warning}")));
         let (stop, name) = (stop.clone(), config.name.clone());
         let run = Run { output, vitals: Arc::default(), is_patient: false, lease: None };

@@ -13,7 +13,7 @@ use super::pattern::Pattern;
 use super::providers;
 use super::reader::{Properties, split_list};
 use super::secrets::{Peer, Scrubber, is_secret};
-use super::worker::{OverridePolicy, is_client_key, is_worker_key};
+use super::worker::{OverridePolicy, is_client_key, is_shared_key, is_worker_key};
 use super::{Config, Purpose, file};
 use crate::error::{Error, Kind, Result};
 
@@ -36,11 +36,21 @@ impl Definition {
         Self { vouched: config.keys().cloned().collect(), config, file: Some(digest) }
     }
 
-    /// What a caller of the API makes of it.
+    /// What a caller of the API makes of it. One who knows Kafka Connect leaves the worker's keys
+    /// out, and must not move the connector to another offset by that.
     #[must_use]
-    pub fn edited(&self, config: Properties) -> Self {
+    pub fn edited(&self, given: Properties) -> Self {
+        let mut config = self.config.clone();
+        config.retain(|key, _| self.vouched.contains(key) && is_shared_key(key));
+        config.extend(given.clone());
+        config.retain({
+            let moved = Peer::ALL.map(|peer| peer.has_moved(&self.config, &config));
+            move |key, value| given.contains_key(key) || !moved[Peer::of(key) as usize] || !is_credential(key, value)
+        });
         let moved = Peer::ALL.map(|peer| peer.has_moved(&self.config, &config));
-        let stands = |key: &&String| config.get(*key) == self.config.get(*key) && !moved[Peer::of(key) as usize];
+        let stands = |key: &&String| {
+            config.get(*key) == self.config.get(*key) && (!moved[Peer::of(key) as usize] || is_identity(key))
+        };
         Self { vouched: self.vouched.iter().filter(stands).cloned().collect(), file: self.file.clone(), config }
     }
 }
@@ -59,13 +69,15 @@ pub struct Base {
 impl Base {
     /// Resolves providers afresh. Messages are scrubbed already.
     pub fn configure(&self, definition: &Definition) -> Result<(Config, Scrubber)> {
-        let (mut problems, mut warnings) = (Vec::new(), Vec::new());
+        let (mut problems, mut warnings, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
         let mut worker = if definition.file.is_some() { &self.beneath_files } else { &self.beneath_others }.clone();
         let mut own = definition.config.clone();
         let is_foreign = |key: &str| definition.config.contains_key(key) && !definition.vouched.contains(key);
-        own.retain(|key, _| {
-            let is_ignored = is_foreign(key) && (key.starts_with("config.providers") || is_worker_key(key));
-            warnings.extend(is_ignored.then(|| format!("{key}: is ignored; only the worker's file can set it")));
+        own.retain(|key, value| {
+            let is_workers = key.starts_with("config.providers") || key == "group.id" || is_worker_key(key);
+            let is_ignored = is_foreign(key) && is_workers;
+            let differs = is_ignored && self.beneath_others.get(key) != Some(value);
+            warnings.extend(differs.then(|| format!("{key}: is ignored; only the worker's file can set it")));
             !is_ignored
         });
         for (key, value) in own.iter().filter(|(key, _)| is_foreign(key)) {
@@ -86,7 +98,7 @@ impl Base {
             };
             worker.retain(|key, value| {
                 let is_withheld = Peer::of(key) == peer && is_credential(key, value) && !own.contains_key(key);
-                warnings.extend(
+                withheld.extend(
                     is_withheld
                         .then(|| format!("{key}: the worker's is not used, since {address} names another address")),
                 );
@@ -95,23 +107,19 @@ impl Base {
         }
         let hide = |scrubber: &Scrubber, error: Error| Error::new(error.kind, scrubber.scrub(&error.message));
         Error::all(Kind::Config, &problems).map_err(|error| hide(&Scrubber::new(&own, &own), error))?;
-        let foreign: BTreeSet<_> = own.keys().filter(|key| is_foreign(key)).cloned().collect();
         let all = file::layer(worker, own);
         let (resolved, _) = providers::resolve(&all);
         let scrubber = Scrubber::new(&all, &resolved);
-        // Only now is it known what a reference has made of an address.
-        for key in foreign.iter().filter(|key| key.ends_with(".url")) {
-            if resolved.get(key).is_some_and(|url| url.trim().to_lowercase().starts_with("file:")) {
-                problems.push(format!("{key}: only the worker's file can name a file here"));
-            }
-        }
-        Error::all(Kind::Config, &problems)?;
-        let mut config = Config::parse(&all, Purpose::Publish).map_err(|error| hide(&scrubber, error))?;
+        let (mut config, mut problems) = Config::review(&all, Purpose::Publish);
+        // A key may be missing only because it was withheld.
+        problems.extend(withheld.first().filter(|_| !problems.is_empty()).cloned());
+        warnings.extend(withheld);
         if self.reserved.contains(&config.broker.offsets_topic) {
             problems.push("offset.storage.topic: is one of the group's own topics; name another".into());
         }
         config.warnings = config.warnings.iter().chain(&warnings).map(|warning| scrubber.scrub(warning)).collect();
-        Error::all(Kind::Config, &problems).map(|()| (config, scrubber))
+        Error::all(Kind::Config, &problems).map_err(|error| hide(&scrubber, error))?;
+        Ok((config, scrubber))
     }
 
     fn objection(&self, key: &str, value: &str) -> Option<String> {
@@ -119,9 +127,6 @@ impl Base {
             .iter()
             .find_map(|prefix| key.strip_prefix(prefix));
         let is_same = self.beneath_others.get(key).is_some_and(|other| other.trim() == value.trim());
-        if key == "group.id" && !is_same {
-            return Some("must be the worker's; leave it out".into());
-        }
         let setting = setting.or_else(|| (is_client_key(key) && !is_same).then_some(key))?;
         let is_allowed = match self.policy {
             OverridePolicy::All => true,
@@ -153,6 +158,11 @@ impl Base {
     }
 }
 
+/// Whether it says which offset is the connector's, and holds no secret.
+fn is_identity(key: &str) -> bool {
+    key == "group.id" || key.starts_with("offset.storage.")
+}
+
 fn lies_within(path: &Path, root: &Path) -> bool {
     if !path.starts_with(root) || path.components().any(|part| part == Component::ParentDir) {
         return false;
@@ -164,10 +174,13 @@ fn lies_within(path: &Path, root: &Path) -> bool {
 
 /// Whether it takes part in proving who the worker is.
 fn is_credential(key: &str, value: &str) -> bool {
-    const WORDS: &[&str] = &["sasl.", "keystore.", "sslcert", "sslkey", "basic.auth.", "bearer.auth."];
+    const WORDS: &[&str] = &["sasl", "keystore", "sslcert", "sslkey", "basicauth", "bearerauth"];
+    let letters = key.replace(['.', '_', '-'], "").to_lowercase();
     !key.contains("truststore")
         && !key.starts_with("config.providers")
-        && (is_secret(key, value) || WORDS.iter().any(|word| key.contains(word)))
+        && (is_secret(key, value)
+            || value.contains('@') && value.contains("://")
+            || WORDS.iter().any(|word| letters.contains(word)))
 }
 
 #[cfg(test)]
@@ -260,12 +273,37 @@ mod tests {
     }
 
     #[test]
+    fn the_workers_login_reaches_neither_other_brokers_nor_another_registry() {
+        let jaas = r#"org.apache.kafka.common.security.plain.PlainLoginModule required username="u" password="p";"#;
+        let base = base(&[("security.protocol", "SASL_SSL"), ("sasl.mechanism", "PLAIN"), ("sasl.jaas.config", jaas)]);
+        assert!(over_rest(&base, &[]).unwrap().broker.clients.producer.login.is_some());
+        let inherit = ("value.converter.basic.auth.credentials.source", "SASL_INHERIT");
+        for keys in [
+            [("producer.override.bootstrap.servers", "127.0.0.1:1,127.0.0.1:3"), ("name", "n")],
+            [("bootstrap.servers", "127.0.0.1:3"), ("name", "n")],
+            [("signal.kafka.bootstrap.servers", "127.0.0.1:1,127.0.0.1:3"), ("signal.enabled.channels", "kafka")],
+            [("schema.registry.url", "http://127.0.0.1:3"), inherit],
+        ] {
+            assert!(over_rest(&base, &keys).err().unwrap().contains("names another address"), "{keys:?}");
+        }
+    }
+
+    #[test]
+    fn an_edit_keeps_the_workers_keys_of_a_connectors_file() {
+        let own = [("group.id", "g"), ("offset.storage.topic", "o"), ("sasl.jaas.config", "secret")];
+        let seeded = Definition::from_file(connector(&own));
+        assert_eq!(seeded.edited(connector(&[])), seeded);
+        let moved = seeded.edited(connector(&[("bootstrap.servers", "127.0.0.1:3")]));
+        assert!(moved.vouched.contains("group.id") && !moved.config.contains_key("sasl.jaas.config"));
+    }
+
+    #[test]
     fn the_override_policy_covers_every_spelling() {
         let base = base(&[("connector.client.config.override.policy", "None")]);
         for key in ["producer.override.bootstrap.servers", "producer.bootstrap.servers", "bootstrap.servers"] {
             assert!(over_rest(&base, &[(key, "127.0.0.1:3")]).err().unwrap().contains("override.policy"), "{key}");
         }
         assert!(over_rest(&base, &[("bootstrap.servers", "127.0.0.1:1")]).is_ok());
-        assert!(over_rest(&base, &[("group.id", "other")]).err().unwrap().starts_with("group.id"));
+        assert_eq!(over_rest(&base, &[("group.id", "other")]).unwrap().broker.group, "pgwake");
     }
 }

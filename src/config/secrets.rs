@@ -29,11 +29,13 @@ impl Peer {
 
     /// The keys that say where this peer's secrets go, each as its last word and with its value.
     pub fn addresses(self, properties: &Properties) -> impl Iterator<Item = (&str, &str, &str)> {
-        const WORDS: &[&str] = &["hostname", "host", "port", "servers", "url", "uri", "endpoint"];
         // The registry can be told to log in with Kafka's password.
-        let lends = self == Self::Kafka && properties.values().any(|it| it.trim().eq_ignore_ascii_case("SASL_INHERIT"));
+        let may_inherit = |(key, value): (&String, &String)| {
+            key.ends_with("credentials.source") && (value.to_uppercase().contains("SASL") || value.contains("${"))
+        };
+        let lends = self == Self::Kafka && properties.iter().any(may_inherit);
         properties.iter().filter_map(move |(key, value)| {
-            let word = key.rsplit('.').next().filter(|word| WORDS.contains(word))?;
+            let word = address_word(key)?;
             (Self::of(key) == self || lends && Self::of(key) == Self::Registry).then_some((&**key, word, value.trim()))
         })
     }
@@ -41,6 +43,12 @@ impl Peer {
     pub fn has_moved(self, old: &Properties, new: &Properties) -> bool {
         !self.addresses(old).eq(self.addresses(new))
     }
+}
+
+fn address_word(key: &str) -> Option<&str> {
+    key.rsplit('.')
+        .next()
+        .filter(|word| ["hostname", "host", "port", "servers", "url", "uri", "endpoint"].contains(word))
 }
 
 pub(super) fn is_secret(key: &str, value: &str) -> bool {
@@ -88,7 +96,7 @@ fn mask_value(key: &str, value: &str) -> String {
         _ => rest.into(),
     };
     let mut pieces = value.split("://");
-    let scheme = pieces.next().map(String::from);
+    let scheme = pieces.next().map(|start| if address_word(key).is_some() { mask_url(start) } else { start.into() });
     scheme.into_iter().chain(pieces.map(mask_url)).collect::<Vec<_>>().join("://")
 }
 
@@ -156,16 +164,21 @@ impl Scrubber {
             }
             swaps.extend(key.split_once(SALT).map(|(_, salt)| (format!("{SALT}{salt}"), format!("{SALT}{MASK}"))));
         }
-        // A very short one would be found in every word, and so be told.
-        swaps.retain(|(secret, _)| secret.len() >= 4);
+        // To hide a word that is plain to see elsewhere would tell that it is the secret.
+        let visible: String = mask(given).iter().flat_map(|(key, value)| [key, "\n", value, "\n"]).collect();
+        let is_word = |text: &str| text.len() <= 10 && text.bytes().all(|byte| byte.is_ascii_lowercase());
+        swaps.retain(|(secret, shown)| {
+            secret.len() >= 4 && !(shown == MASK && is_word(secret)) && !visible.contains(secret)
+        });
         swaps.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
         Self(swaps)
     }
 
     pub fn scrub(&self, mut text: &str) -> String {
+        let found: Vec<_> = self.0.iter().filter(|(secret, _)| text.contains(secret)).collect();
         let mut out = String::new();
         while let Some(first) = text.chars().next() {
-            let (length, shown) = match self.0.iter().find(|(secret, _)| text.starts_with(secret)) {
+            let (length, shown) = match found.iter().find(|(secret, _)| text.starts_with(secret)) {
                 Some((secret, shown)) => (secret.len(), &**shown),
                 None => (first.len_utf8(), &text[..first.len_utf8()]),
             };
@@ -199,6 +212,7 @@ mod tests {
             ("schema.registry.url", "http://a:hunter2@one,https://b:h@nt/er,hunter2@two/path"),
             ("column.mask.hash.SHA-256.with.salt.hunter2", "public.a.b"),
             ("column.mask.hash.SHA-256.with.salt.hunter22", "public.a.c"),
+            ("other.hostname", "user:hunter2@db"),
             ("other.url", "jdbc:postgresql:app?password=hunter2"),
         ])
     }
@@ -247,5 +261,7 @@ mod tests {
         let resolved = properties(&[("snapshot.mode", "se\"cret"), ("database.password", "hunter2")]);
         let text = Scrubber::new(&given, &resolved).scrub(r#"é "se\"cret" and hunter2"#);
         assert_eq!(text, r#"é "${env:A}" and ********"#);
+        let guessed = properties(&[("snapshot.mode", "hunter1 hunter2"), ("database.password", "hunter2")]);
+        assert_eq!(Scrubber::new(&guessed, &guessed).scrub("hunter1 hunter2"), "hunter1 hunter2");
     }
 }

@@ -74,7 +74,7 @@ pub(super) fn is_client_key(key: &str) -> bool {
 }
 
 /// Keys that Kafka Connect takes from the worker's file, and that may stand in a connector's here.
-fn is_shared_key(key: &str) -> bool {
+pub(super) fn is_shared_key(key: &str) -> bool {
     is_client_key(key) && !key.contains(".override.") && !key.starts_with("signal.")
         || ["group.id", "exactly.once.source.support", "schema.registry.url"].contains(&key)
         || ["offset.storage.", "config.providers"].iter().any(|family| key.starts_with(family))
@@ -145,7 +145,7 @@ pub struct WorkerSettings {
 impl WorkerSettings {
     /// `connectors` are the connector files, each with `overrides` applied.
     pub fn read(
-        worker: Properties,
+        mut worker: Properties,
         connectors: &[Properties],
         overrides: &[(String, String)],
         is_group: bool,
@@ -184,6 +184,8 @@ impl WorkerSettings {
             properties.retain(|key, _| !is_worker_key(key));
             properties
         };
+        // A connector of any file, on any worker, has the group's transactional id.
+        worker.extend(is_group.then(|| ("group.id".into(), broker.group.clone())));
         let advertised_port =
             scope.text("rest.advertised.port").map(|_| scope.number("rest.advertised.port", 1..=65535));
         let listeners: Vec<_> = scope.list("listeners").iter().filter_map(|url| listener(&scope, url)).collect();

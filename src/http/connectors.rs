@@ -28,9 +28,10 @@ fn refused(name: &str) -> impl Fn(Refusal) -> Failure {
         Refusal::Invalid(error) => {
             let problems = error.problems();
             bad_request(format!(
-                "Connector configuration is invalid and contains the following {} error(s):\n{}",
+                "Connector configuration is invalid and contains the following {} error(s):\n{}\n{}",
                 problems.len(),
-                problems.join("\n")
+                problems.join("\n"),
+                "You can also find the above list of errors at the endpoint `/connector-plugins/{connectorType}/config/validate`"
             ))
         }
         Refusal::Failed(error) => error.into(),
@@ -117,7 +118,11 @@ fn check_name(given: Option<&String>, name: &str) -> Reply<()> {
 
 fn config_of(name: &str, object: Map<String, Value>) -> Reply<Properties> {
     let config = reply::properties(object)?;
-    check_name(config.get("name"), name).map(|()| config)
+    check_name(config.get("name"), name)?;
+    if !config.contains_key("connector.class") {
+        return Err(bad_request(format!("Connector config of {name} contains no connector type; set connector.class")));
+    }
+    Ok(config)
 }
 
 async fn write(worker: &Worker, name: &str, write: Write) -> Reply {

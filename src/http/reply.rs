@@ -13,7 +13,8 @@ use crate::config::Properties;
 use crate::error::{Error, Kind};
 
 pub const MAX_BODY: usize = 1 << 20;
-pub const BODY_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_KEYS: usize = 10_000;
+const BODY_PATIENCE: Duration = Duration::from_secs(10);
 
 pub type Reply<T = Response> = Result<T, Failure>;
 
@@ -88,6 +89,9 @@ pub fn pairs(object: Map<String, Value>) -> Reply<Vec<(String, Option<String>)>>
             Err(bad_request(format!("{key}: must be a string, a number or a boolean")))
         }
     };
+    if object.len() > MAX_KEYS {
+        return Err(bad_request(format!("the configuration has more than the limit of {MAX_KEYS} keys")));
+    }
     object.into_iter().map(pair).collect()
 }
 

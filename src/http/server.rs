@@ -39,11 +39,6 @@ struct Bound {
 
 pub struct Server(Vec<Bound>);
 
-fn machine_name() -> String {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
-    name.map_or("localhost".into(), |name| name.trim().into())
-}
-
 impl Server {
     pub async fn bind(settings: &WorkerSettings) -> Result<Self> {
         const REMEDY: &str = "set rest.auth.user and rest.auth.password, or rest.auth.disabled=true";
@@ -94,7 +89,9 @@ impl Server {
         let (host, port) = settings.advertised.clone();
         let address = self.0.first().map(|bound| bound.address);
         let own = address.map(|address| address.ip()).filter(|ip| !ip.is_unspecified());
-        let host = host.or(own.map(|ip| ip.to_string())).unwrap_or_else(machine_name);
+        let host = host
+            .or(own.map(|ip| ip.to_string()))
+            .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
         match port.or(address.map(|address| address.port())) {
             Some(port) if host.contains(':') => format!("[{host}]:{port}"),
             Some(port) => format!("{host}:{port}"),

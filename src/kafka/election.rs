@@ -68,7 +68,7 @@ impl Member {
     fn attend(&self, standing: &watch::Sender<Standing>, leave: &watch::Receiver<bool>) {
         let mut spells = 0;
         while leave.has_changed().is_ok() && !*leave.borrow() {
-            if let Some(Err(error)) = self.consumer.poll(Duration::from_millis(100)) {
+            if let Some(Err(error)) = self.consumer.poll(Duration::from_millis(250)) {
                 let error = self.explain(&error);
                 standing.send_modify(|standing| standing.obstacle = Some(error));
             }

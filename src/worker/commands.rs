@@ -128,9 +128,16 @@ impl Worker {
             }
             let (definition, config, _) = self.interpret(name, &given, &entry.definition).map_err(Refusal::Invalid)?;
             entry.define(definition, &config, revision);
+            // The same keys again are how some tools revive a connector.
+            if self.connector(name).is_some_and(|connector| connector.state == State::Failed) {
+                entry.run = revision;
+            }
             Ok(Some(entry))
         };
         let entry = self.store.change(name, edit).await?.connector.ok_or(Refusal::Unknown)?;
+        if self.settings.group.is_none() {
+            tracing::warn!("{name}: this worker is in no group, so it forgets the change when it stops");
+        }
         Ok((entry, is_new))
     }
 
@@ -161,11 +168,15 @@ impl Worker {
         self.sync().await?;
         let is_owned = self.connector(name).is_some_and(|connector| connector.worker.is_some());
         self.store.change(name, |old, _| old.map(|_| None).ok_or(Refusal::Unknown)).await?;
-        self.settle(|| {
+        let lingers = || {
             let roster = self.store.roster();
-            is_owned && roster.entry(name).is_none() && roster.last_status(name).is_some()
-        })
-        .await;
+            roster.entry(name).is_none() && roster.last_status(name).is_some()
+        };
+        // The owner removes the status once it has stopped.
+        self.settle(|| is_owned && lingers()).await;
+        if lingers() {
+            let _ = self.store.forget(name).await;
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod commands;
 mod offsets;
 mod owner;
+mod reporter;
 mod roster;
 mod store;
 mod supervise;
@@ -114,7 +115,7 @@ impl Worker {
             for name in names {
                 if !is_stopping && !self.posts().contains_key(&name) {
                     self.posts().insert(name.clone(), Post::default());
-                    let span = tracing::info_span!("connector", connector = name);
+                    let span = tracing::info_span!("connector", id = name);
                     let task = owners.spawn(owner::attend(self.clone(), name.clone(), stop.clone()).instrument(span));
                     attended.insert(task.id(), name);
                 }

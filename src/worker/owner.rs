@@ -1,4 +1,4 @@
-//! One connector on one worker: standing for it, and while it is the owner, running it and reporting on it.
+//! One connector on one worker: standing for it, and while it is the owner, running it.
 //!
 //! A term is the offset of a record that the owner wrote while it held the lease, as a confirmation
 //! after the write proves. So a later owner's term is higher, and its status prevails.
@@ -8,14 +8,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-use super::roster::{Key, Sighting, Status, encode};
+use super::reporter::Reporter;
+use super::roster::{Key, Revision, Status, encode};
 use super::{Entry, Post, Run, State, Worker, supervise};
 use crate::config::worker::Group;
 use crate::config::{Config, SnapshotMode};
-use crate::error::{Result, misconfigured};
+use crate::error::{Error, Result, misconfigured};
 use crate::kafka::election::{Lease, Seat};
 use crate::pipeline::{Output, blocking, stopped};
 use crate::postgres::slot::Slot;
@@ -47,9 +48,10 @@ pub async fn attend(worker: Arc<Worker>, name: String, mut stop: watch::Receiver
                 result = Tenure::new(&worker, &name, Some(lease), term).serve(&mut stop).await;
             }
             Err(error) => {
-                tracing::warn!("{error}");
-                update_post(&worker, &name, |post| post.obstacle = Some(error));
-                sleep(Duration::from_secs(1)).await;
+                update_post(&worker, &name, |post| note_obstacle(post, Some(error)));
+                // A worker that cannot act must not hold the connector.
+                seat = None;
+                let _ = timeout(Duration::from_secs(2), stopped(&mut stop)).await;
             }
         }
     }
@@ -61,6 +63,15 @@ pub async fn attend(worker: Arc<Worker>, name: String, mut stop: watch::Receiver
 
 fn update_post(worker: &Worker, name: &str, update: impl FnOnce(&mut Post)) {
     worker.posts().get_mut(name).map(update);
+}
+
+fn note_obstacle(post: &mut Post, obstacle: Option<Error>) {
+    if let Some(error) =
+        obstacle.as_ref().filter(|new| post.obstacle.as_ref().is_none_or(|old| old.message != new.message))
+    {
+        tracing::warn!("{error}");
+    }
+    post.obstacle = obstacle;
 }
 
 async fn deleted(worker: &Worker, name: &str) {
@@ -76,25 +87,21 @@ async fn stand(worker: &Worker, group: &Group, name: &str, seat: &mut Option<Sea
             let rank = crate::model::digest(openssl::sha::sha256(format!("{name} {}", worker.id).as_bytes()));
             let load = worker.posts().values().filter(|post| post.vitals.is_some()).count().min(8) as u64;
             sleep(Duration::from_millis(load * 250 + u64::from(rank % 100))).await;
+            worker.store.sync().await?;
             seat.insert(Seat::take(&worker.cluster, group, name, rank)?)
         }
     };
     let mut standing = seat.standing.clone();
     let complain = async {
-        let mut last = String::new();
         while standing.changed().await.is_ok() {
             let obstacle = standing.borrow().obstacle.clone();
-            if let Some(error) = obstacle.as_ref().filter(|error| error.message != last) {
-                tracing::warn!("{error}");
-                last.clone_from(&error.message);
-            }
-            update_post(worker, name, |post| post.obstacle = obstacle);
+            update_post(worker, name, |post| note_obstacle(post, obstacle));
         }
         std::future::pending().await
     };
     let lease = tokio::select! {
         lease = seat.win() => lease?,
-        () = complain => unreachable!("it never ends"),
+        never = complain => never,
     };
     worker.store.sync().await?;
     let term = worker.store.write(&[(Key::Claim, Some(encode(&serde_json::json!({}))))]).await?;
@@ -118,7 +125,6 @@ struct Tenure<'a> {
     name: &'a str,
     lease: Option<Lease>,
     vitals: Arc<Vitals>,
-    /// What is to be reported, with the `topics_since` that the vitals' topics belong to.
     report: watch::Sender<(Status, u64)>,
     /// The last owner fell silent with its session running, so the server may not know that it is gone.
     is_takeover: bool,
@@ -152,7 +158,7 @@ impl<'a> Tenure<'a> {
                 revised.mark_unchanged();
                 known = worker.store.roster().revision(name);
             }
-            let super::roster::Revision { revision, connector } = &known;
+            let Revision { revision, connector } = &known;
             let (is_stopping, is_lost) = (*stop.borrow(), self.is_lost());
             let entry = connector.as_ref().filter(|_| !is_stopping && !is_lost);
             let wanted = entry.filter(|entry| entry.target == State::Running);
@@ -177,6 +183,7 @@ impl<'a> Tenure<'a> {
                 self.running = Some(self.launch(entry));
             }
             self.observe(entry, *revision);
+            let tick = if self.running.is_some() { TICK } else { TICK * 5 };
             let ending = async {
                 match self.running.as_mut().filter(|running| running.ended.is_none()) {
                     Some(running) => running.ended = Some(running.task.join().await.flatten()),
@@ -187,7 +194,7 @@ impl<'a> Tenure<'a> {
                 () = ending => {}
                 _ = revised.changed() => revised.mark_changed(),
                 () = stopped(stop) => {}
-                () = sleep(TICK) => {}
+                () = sleep(tick) => {}
             }
         };
         drop(reporting);
@@ -328,71 +335,4 @@ async fn evict(config: &Config, lease: Lease) -> Result<()> {
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = {holder} AND application_name = 'pgwake'"
     );
     connection.run(&sql).await
-}
-
-/// Writes the status apart from the owner's loop, which must not wait for Kafka.
-#[derive(Clone)]
-struct Reporter {
-    worker: Arc<Worker>,
-    name: String,
-    lease: Option<Lease>,
-}
-
-impl Reporter {
-    async fn write(&self, records: &[(Key<'_>, Option<String>)]) -> Result<()> {
-        if let Some(lease) = self.lease.clone() {
-            blocking(move || lease.confirm()).await?;
-        }
-        self.worker.store.write(records).await.map(drop)
-    }
-
-    async fn run(self, mut report: watch::Receiver<(Status, u64)>, vitals: Arc<Vitals>) {
-        let beat = self.worker.settings.group.as_ref().map_or(Duration::MAX, |group| group.session_timeout / 4);
-        let (mut written, mut written_at) = (None, Instant::now());
-        if report.changed().await.is_err() {
-            return;
-        }
-        loop {
-            let now = {
-                let report = report.borrow_and_update();
-                (report.0.clone(), report.1, vitals.lock().topics.len())
-            };
-            if written.as_ref() != Some(&now) || written_at.elapsed() >= beat {
-                let (status, since, count) = &now;
-                let is_listed = written.as_ref().is_some_and(|(_, old, listed)| (old, listed) == (since, count));
-                let topics = if is_listed { Vec::new() } else { self.topic_changes(&vitals, *since) };
-                let mut records: Vec<_> =
-                    topics.iter().map(|(topic, value)| (Key::Topic(&self.name, topic), value.clone())).collect();
-                records.push((Key::Status(&self.name), Some(encode(status))));
-                match self.write(&records).await {
-                    Ok(()) => (written, written_at) = (Some(now), Instant::now()),
-                    Err(error) => tracing::debug!("the status was not written: {error}"),
-                }
-            }
-            let _ = timeout(TICK * 2, report.changed()).await;
-        }
-    }
-
-    fn topic_changes(&self, vitals: &Vitals, since: u64) -> Vec<(String, Option<String>)> {
-        let (mut unlisted, mut changes) = (vitals.lock().topics.clone(), Vec::new());
-        for (topic, other) in self.worker.store.roster().topics(&self.name) {
-            if other >= since {
-                unlisted.remove(topic);
-            } else if !unlisted.contains(topic) {
-                changes.push((topic.clone(), None));
-            }
-        }
-        changes.extend(unlisted.into_iter().map(|topic| (topic, Some(encode(&Sighting { since })))));
-        changes
-    }
-
-    /// Of a deleted connector nothing is left.
-    async fn take_leave(&self, status: Status) -> Result<()> {
-        if self.worker.entry(&self.name).is_some() {
-            return self.write(&[(Key::Status(&self.name), Some(encode(&status)))]).await;
-        }
-        let topics: Vec<_> = self.worker.store.roster().topics(&self.name).map(|(topic, _)| topic.clone()).collect();
-        let keys = topics.iter().map(|topic| Key::Topic(&self.name, topic)).chain([Key::Status(&self.name)]);
-        self.write(&keys.map(|key| (key, None)).collect::<Vec<_>>()).await
-    }
 }

@@ -150,6 +150,13 @@ impl Store {
         self.reach(book, last + 1).await.map(|()| last)
     }
 
+    /// Removes what is known of a deleted connector.
+    pub async fn forget(&self, name: &str) -> Result<()> {
+        let topics: Vec<_> = self.roster().topics(name).map(|(topic, _)| topic.clone()).collect();
+        let keys = topics.iter().map(|topic| Key::Topic(name, topic)).chain([Key::Status(name)]);
+        self.write(&keys.map(|key| (key, None)).collect::<Vec<_>>()).await.map(drop)
+    }
+
     /// Replaces a connector by what `edit` makes of it, as one step among all workers. `edit` is
     /// given the new revision, and is asked again if another change came first.
     pub async fn change<E: From<Error>>(

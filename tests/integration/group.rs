@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, Producer};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::api::Worker;
+use crate::support::broker::{Broker, Setup};
 use crate::support::fold::Fold;
 use crate::support::writers::Writers;
 use crate::support::{Case, Pgwake, env, topics, wait_until};
@@ -31,17 +33,17 @@ fn wait_for_owner(asked: &Worker, name: &str, owner: &Worker) {
     asked.wait_for_status(name, "the connector to move", is_there);
 }
 
-fn consumer(group: &str) -> BaseConsumer {
-    ClientConfig::new()
-        .set("bootstrap.servers", env("KAFKA_BOOTSTRAP_SERVERS"))
-        .set("group.id", group)
-        .create()
-        .unwrap()
+fn client() -> ClientConfig {
+    ClientConfig::new().set("bootstrap.servers", env("KAFKA_BOOTSTRAP_SERVERS")).clone()
+}
+
+fn consumer() -> BaseConsumer {
+    client().create().unwrap()
 }
 
 /// Until the connector's election is settled among this many workers.
 fn wait_for_members(case: &Case, count: usize) {
-    let (group, client) = (format!("{0}-pgwake-{0}", case.name), consumer("tests"));
+    let (group, client) = (format!("{0}-pgwake-{0}", case.name), consumer());
     wait_until("the workers to join", || {
         let list = client.fetch_group_list(Some(&group), Duration::from_secs(30)).unwrap();
         list.groups().iter().any(|group| group.state() == "Stable" && group.members().len() == count)
@@ -133,6 +135,14 @@ fn any_worker_answers_for_all_and_leaves_kafka_connect_alone() {
     other
         .process
         .wait_until("the topic", || other.get(&format!("{path}/topics")).to_string().contains(&case.topic("t")));
+
+    // As a former owner would, had it frozen just before it fenced.
+    let stray: BaseProducer = client().set("transactional.id", format!("{name}-{name}-0")).create().unwrap();
+    stray.init_transactions(Duration::from_secs(60)).unwrap();
+    case.sql("DELETE FROM t WHERE id = 1");
+    case.sync(&owner.process);
+    assert_eq!(case.operations("t"), "r".repeat(50) + "d-");
+
     other.send(204, &format!("PUT {path}/stop"));
     assert_eq!(owner.get(&format!("{path}/status"))["connector"]["state"], "STOPPED");
     other.send(200, &format!("DELETE {path}/offsets"));
@@ -154,7 +164,7 @@ fn any_worker_answers_for_all_and_leaves_kafka_connect_alone() {
 
     assert_eq!(topics::read(&theirs).len(), 1);
     assert!(topics::names(&format!("{name}-status")).is_empty());
-    assert!(consumer("tests").fetch_group_list(Some(name), Duration::from_secs(30)).unwrap().groups().is_empty());
+    assert!(consumer().fetch_group_list(Some(name), Duration::from_secs(30)).unwrap().groups().is_empty());
     let start = |set: &[&str]| Pgwake::spawn(&[&["run", "--worker", &file], set].concat()).finish();
     let own = format!("group.config.topic={theirs}");
     start(&["--set", &own]).expect(2, &["group.config.topic", "Kafka Connect's"]);
@@ -204,4 +214,28 @@ fn a_connect_workers_file_beside_a_connectors_makes_no_group() {
     assert!(topics::names(&format!("{}-", case.name)).is_empty());
     Pgwake::spawn(&["run"]).finish().expect(2, &["FILE"]);
     case.spawn("run", &["--group"]).finish().expect(2, &["group.id"]);
+}
+
+#[test]
+fn a_group_waits_for_its_broker_and_outlives_it() {
+    let broker = Broker::single(&Setup { settings: "group.initial.rebalance.delay.ms=3000", ..Setup::default() });
+    let case = Case::new(SETUP);
+    let file = case.worker_file(&format!("bootstrap.servers={}\nsession.timeout.ms=6000", broker.address()));
+    let (first, name) = (join(&file), &case.name);
+    first.expect(201, &format!("PUT /connectors/{name}/config"), &case.over_rest());
+    first.wait_for_state(name, "RUNNING");
+
+    broker.stop(Signal::KILL);
+    let second = Worker::new(Pgwake::spawn(&["run", "--worker", &file]));
+    assert_eq!(second.send(503, "GET /health")["status"], "starting");
+    first.wait_for_status(name, "the status to expire", |status| status["state"] != "RUNNING");
+    first.get("/health/live");
+    let lsn = case.number("INSERT INTO t VALUES (0, 0) RETURNING pg_current_wal_insert_lsn() - '0/0'");
+
+    broker.start();
+    second.process.wait_until("the change to be published", || {
+        let (_, reply) = second.call("GET", &format!("/connectors/{name}/offsets"), None);
+        reply["offsets"][0]["offset"]["lsn"].as_i64() > Some(lsn)
+    });
+    first.process.wait_until("health", || first.call("GET", "/health", None).0 == 200);
 }

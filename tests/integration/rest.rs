@@ -216,7 +216,10 @@ fn health_tells_of_a_database_that_is_away_and_liveness_does_not() {
     let case = Case::on(server.port, SETUP).with(&[("retriable.restart.connector.wait.ms", "200")]);
     server.stop("fast");
     let (worker, name) = (Worker::alone(&case, &["--log-format", "json"]), &case.name);
-    for _ in 0..2 {
+    for has_run in [false, true] {
+        if has_run {
+            server.stop("fast");
+        }
         assert!(worker.wait_for_state(name, "RESTARTING")["trace"].is_string());
         assert!(message(&worker.send(503, "GET /health")).contains(name));
         worker.get("/health/live");
@@ -226,7 +229,6 @@ fn health_tells_of_a_database_that_is_away_and_liveness_does_not() {
         assert_eq!(worker.get("/health")["status"], "healthy");
         case.sync(&worker.process);
         case.assert_folds("t", Fold::ByKey);
-        server.stop("fast");
     }
 
     assert_eq!(worker.get("/admin/loggers")["root"], json!({ "level": "INFO", "last_modified": null }));
@@ -238,7 +240,7 @@ fn health_tells_of_a_database_that_is_away_and_liveness_does_not() {
     worker.get("/health/live");
     let log = worker.process.stop().log;
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(lines.iter().any(|line| line["level"] == "WARN" && line["span"]["connector"] == *name), "{log}");
+    assert!(lines.iter().any(|line| line["level"] == "WARN" && line["span"]["id"] == *name), "{log}");
     assert_eq!(lines.iter().filter(|line| line["message"] == "GET /health/live: 200 OK").count(), 1);
     let refusal = case.spawn("run", &["--log-format=json", "--set", "slot.name=-"]).finish().expect(2, &["slot.name"]);
     assert_eq!(serde_json::from_str::<Value>(&refusal.log).unwrap()["level"], "ERROR");
