@@ -82,7 +82,7 @@ fn is_referred(value: &str) -> bool {
     pieces.windows(2).all(|pair| pair[0].ends_with("username") || is_empty(pair[1]))
 }
 
-fn mask_value(key: &str, value: &str) -> String {
+pub(super) fn mask_value(key: &str, value: &str) -> String {
     if is_secret(key, value) && !is_referred(value) {
         return MASK.into();
     }

@@ -1,9 +1,8 @@
 //! The settings in effect, for a person to read.
 
 use super::leftovers::shown;
+use super::secrets::mask_value;
 use super::{Config, Properties};
-
-const SECRET_WORDS: &[&str] = &["password", "passphrase", "secret", "jaas", "token", "user.info", "keystore.key"];
 
 impl Config {
     /// A line for each of `properties` that an option reads. Secrets are hidden, and providers are not asked.
@@ -11,12 +10,8 @@ impl Config {
         let reader = super::synonyms::reader(properties.clone());
         let line = |key: &String| {
             let value = reader.peek(key)?.trim();
-            let is_reference =
-                value.starts_with("${") && value.find('}') == Some(value.len() - 1) && value.contains(':');
-            let is_secret = SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word))
-                || key.contains("url") && value.contains('@');
             let value = match value {
-                _ if is_secret && !is_reference && !value.is_empty() => "(hidden)".into(),
+                _ if mask_value(key, value) != value => "(hidden)".into(),
                 _ if key.ends_with("list") => super::pattern::split(value).join(","),
                 _ => value.replace('\r', ""),
             };

@@ -28,7 +28,10 @@ fn key_of(name: &str, partition: &Map<String, Value>) -> String {
 }
 
 fn partition_of(key: &[u8], name: &str) -> Option<Map<String, Value>> {
-    serde_json::from_slice::<(String, _)>(key).ok().filter(|(owner, _)| owner == name).map(|(_, partition)| partition)
+    let mut key: Value = serde_json::from_slice(key).ok()?;
+    // Old Kafka Connect workers wrap a key as their JSON converter does.
+    let key = key.get_mut("payload").map(Value::take).unwrap_or(key);
+    serde_json::from_value::<(String, _)>(key).ok().filter(|(owner, _)| owner == name).map(|(_, partition)| partition)
 }
 
 fn is_page(key: &str, name: &str) -> bool {

@@ -12,6 +12,7 @@ use crate::config::definition::Definition;
 use crate::config::{Config, Properties, secrets};
 use crate::error::{Error, Result, misconfigured};
 use crate::postgres::Connector;
+use crate::postgres::fitness::APPLICATION;
 
 /// Each costs every worker of a group a Kafka client.
 const MAX_CONNECTORS: usize = 1000;
@@ -97,7 +98,7 @@ impl Worker {
         let name = given.get("name").map_or("", |name| name.trim());
         let old = self.entry(name).unwrap_or_default().definition;
         let (_, config, scrubber) = self.interpret(if name.is_empty() { "unnamed" } else { name }, given, &old)?;
-        let login = Connector::choose(&config.database, "pgwake");
+        let login = Connector::choose(&config.database, APPLICATION);
         let login = tokio::time::timeout(Duration::from_secs(20), login).await;
         let login = login.map_err(|_| misconfigured!("database.hostname: no host answered in time"))?;
         login.map(drop).map_err(|error| misconfigured!("database.hostname: {}", scrubber.scrub(&error.message)))

@@ -19,6 +19,7 @@ use crate::config::{Config, SnapshotMode};
 use crate::error::{Error, Result, misconfigured};
 use crate::kafka::election::{Lease, Seat};
 use crate::pipeline::{Output, blocking, stopped};
+use crate::postgres::fitness::APPLICATION;
 use crate::postgres::slot::Slot;
 use crate::postgres::{Connector, Task};
 use crate::vitals::Vitals;
@@ -273,7 +274,7 @@ impl<'a> Tenure<'a> {
             return Ok(());
         }
         let work = async {
-            let (_, connection) = Connector::choose(&config.database, "pgwake").await?;
+            let (_, connection) = Connector::choose(&config.database, APPLICATION).await?;
             match Slot::find(&connection, &config.capture.slot).await? {
                 Some(_) => Slot::drop_when_free(&connection, &config.capture.slot).await,
                 None => Ok(()),
@@ -325,14 +326,14 @@ fn check_slot(worker: &Worker, name: &str, entry: &Entry, config: &Config) -> Re
 
 /// The server would keep a frozen or vanished owner's hold on the slot until `wal_sender_timeout`.
 async fn evict(config: &Config, lease: Lease) -> Result<()> {
-    let (_, connection) = Connector::choose(&config.database, "pgwake").await?;
+    let (_, connection) = Connector::choose(&config.database, APPLICATION).await?;
     let Some(holder) = Slot::find(&connection, &config.capture.slot).await?.and_then(|slot| slot.holder) else {
         return Ok(());
     };
     blocking(move || lease.confirm_afresh()).await?;
     tracing::info!("ending the last owner's connection, the server process {holder}");
     let sql = format!(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = {holder} AND application_name = 'pgwake'"
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = {holder} AND application_name = '{APPLICATION}'"
     );
     connection.run(&sql).await
 }

@@ -68,13 +68,13 @@ impl Store {
             })
             .await?;
         }
-        self.sync().await?;
+        let synced = self.sync().await;
         let places = *self.places.borrow();
         match places.iter().zip(&group.topics).find(|(place, _)| place.has_foreign && !place.has_own) {
             Some((_, (key, topic, _))) => {
                 Err(misconfigured!("{key}: {topic} holds records that are not this group's; name another topic"))
             }
-            None => Ok(()),
+            None => synced,
         }
     }
 

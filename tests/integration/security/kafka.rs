@@ -1,9 +1,10 @@
 use super::broker::Operation::{Create, Describe, DescribeConfigs, Read, Write};
-use super::broker::Resource::{Topic, TransactionalId};
+use super::broker::Resource::{Group, Topic, TransactionalId};
 use super::broker::{BROKER, OLD_SUITE, count, grant, produce, set_password};
 use super::pki::{KEY_PASSWORD, STORE_PASSWORD, path, text};
 use super::{ITEMS, Keys, judge, start, wait_for_retry};
 use crate::support::Case;
+use crate::support::api::Worker;
 
 const ALGORITHM: &str = "ssl.endpoint.identification.algorithm";
 
@@ -172,6 +173,30 @@ fn the_documented_privileges_are_enough_and_each_missing_one_is_named() {
     case.spawn("snapshot", &["items"]).finish().expect(0, &[]);
     pgwake.wait_until("the rows again", || count(&case.topic("items")) == 6);
     judge(pgwake.stop(), 0, &[]);
+}
+
+#[test]
+fn a_group_needs_its_topics_and_its_consumer_groups() {
+    let mut case = case("SASL", "SASL_PLAINTEXT");
+    let name = case.name.clone();
+    case.set("group.id", &name).set("exactly.once.source.support", "disabled").set("snapshot.mode", "initial");
+    case.set("sasl.mechanism", "PLAIN").set("sasl.jaas.config", jaas("Plain", "member", "member-s3cr3t"));
+    let own = format!("{name}-pgwake-");
+    judge(start(&case, &[], &["--group"]).finish(), 1, &[&own, "grant the principal"]);
+    for topic in [format!("{own}*"), format!("offsets-{name}"), format!("{name}.*")] {
+        grant("member", &[Read, Write, Create], Topic, &topic);
+    }
+    let worker = Worker::alone(&case, &["--group"]);
+    worker.wait_for_status(&name, "the remedy", |status| status.to_string().contains("Read on that group"));
+    grant("member", &[Read], Group, &format!("{own}*"));
+    worker.wait_for_state(&name, "RUNNING");
+    worker.process.wait_until("the rows", || count(&case.topic("items")) == 2);
+    worker.send(204, &format!("PUT /connectors/{name}/stop"));
+    worker.send(200, &format!("DELETE /connectors/{name}/offsets"));
+    worker.send(202, &format!("PUT /connectors/{name}/resume"));
+    worker.process.wait_until("the rows again", || count(&case.topic("items")) == 4);
+    assert!(!worker.get("/connectors?expand=info").to_string().contains("s3cr3t"));
+    judge(worker.process.stop(), 0, &[]);
 }
 
 #[test]
