@@ -135,7 +135,8 @@ struct Tenure<'a> {
 impl<'a> Tenure<'a> {
     fn new(worker: &'a Arc<Worker>, name: &'a str, lease: Option<Lease>, term: i64) -> Self {
         let last = worker.store.roster().last_status(name).cloned().unwrap_or_default();
-        let is_takeover = last.worker.is_some() && last.state == State::Running;
+        let is_takeover =
+            last.worker.is_some() && last.begun > 0 && matches!(last.state, State::Running | State::Restarting);
         let status = Status { term, worker: Some(worker.id.clone()), begun: last.begun, ..Status::default() };
         let report = watch::Sender::new((status, 0));
         Self { worker, name, lease, vitals: Arc::default(), report, is_takeover, running: None }
