@@ -292,6 +292,8 @@ pub(super) fn read(reader: &Reader) -> Vec<Step> {
         let scope = reader.scope(&prefix, STEP);
         let name = scope.required("type");
         let Some((class, side)) = find_class(&name) else {
+            // Its options are not to be called unknown as well.
+            reader.keys_under(&prefix).for_each(|option| _ = scope.given(option));
             if let Some(meant) = misspelt_class(&name) {
                 scope.refuse("type", format!("{name} is not built in; did you mean {meant}?"));
             } else if !name.is_empty() {

@@ -274,8 +274,9 @@ impl Topics {
     }
 
     fn review_uncreated(&self, topics: &str, findings: &mut Findings) {
-        if self.cluster.broker.topics.enabled {
-            // The broker's own creation needs the same right.
+        let (is_denied, clients) = (self.cluster.broker.topics.enabled, &self.cluster.broker.clients);
+        // The broker's own creation needs the same right, of the producer's principal.
+        if is_denied && clients.admin == clients.producer {
             let remedy = "create them, or grant it Create on them";
             return findings
                 .problems
@@ -285,7 +286,11 @@ impl Topics {
         let broker = metadata.and_then(|metadata| Some(ResourceSpecifier::Broker(metadata.brokers().first()?.id())));
         let automatic = broker.and_then(|broker| self.settings(broker).ok()?.remove("auto.create.topics.enable"));
         let missing = format!("the topics {topics} do not exist");
-        let remedy = "create them, or set topic.creation.enable=true";
+        let remedy = if is_denied {
+            "create them, or grant the admin client's principal Create on them"
+        } else {
+            "create them, or set topic.creation.enable=true"
+        };
         match automatic.as_deref() {
             Some("false") => findings.problems.push(fatal!("{missing}, and the brokers create none; {remedy}")),
             Some(_) => findings.notes.push(format!("topics that the brokers would create: {topics}")),

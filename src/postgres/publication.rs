@@ -194,7 +194,7 @@ impl Change {
                 Some(format!("CREATE PUBLICATION {quoted} FOR ALL TABLES WITH ({options})"))
             }
             PublicationMode::AllTables => {
-                change.notice = Some(format!(
+                change.notice = (!harms_others.is_empty()).then(|| format!(
                     "the publication {name} lists only the captured tables, because FOR ALL TABLES would make UPDATE and DELETE fail on {}, for want of REPLICA IDENTITY FULL",
                     harms_others.join(", ")
                 ));

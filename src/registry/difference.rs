@@ -4,10 +4,10 @@ use serde_json::Value;
 
 #[derive(Default)]
 pub struct Difference {
-    pub added: Vec<String>,
-    pub removed: Vec<String>,
+    added: Vec<String>,
+    removed: Vec<String>,
     /// In type, default or attributes.
-    pub changed: Vec<String>,
+    changed: Vec<String>,
     /// Of the outermost record: its old and its new name.
     renamed: Option<(String, String)>,
     is_same_json: bool,
@@ -47,7 +47,9 @@ impl Difference {
             let count = |this: &Self| this.added.len() + this.removed.len() + this.changed.len();
             let before = count(self);
             if let (Some(was), Some(inner)) = (record(&was["type"]), record(&is["type"])) {
-                self.compare(&format!("{}.", name(is)), was, inner);
+                // An envelope describes the row once, under `before`, and its columns go by their own names.
+                let path = if name(is) == "before" { String::new() } else { format!("{}.", name(is)) };
+                self.compare(&path, was, inner);
             }
             if count(self) == before && was != is {
                 self.changed.push(name(is));
@@ -60,7 +62,11 @@ impl std::fmt::Display for Difference {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let lists = [("adds", &self.added), ("removes", &self.removed), ("changes", &self.changed)];
         let lists = lists.into_iter().filter(|(_, fields)| !fields.is_empty());
-        let mut parts: Vec<_> = lists.map(|(verb, fields)| format!("{verb} {}", fields.join(", "))).collect();
+        let mut parts: Vec<_> = lists
+            .map(|(verb, fields)| {
+                format!("{verb} the field{} {}", if fields.len() > 1 { "s" } else { "" }, fields.join(", "))
+            })
+            .collect();
         parts.extend(self.renamed.iter().map(|(was, is)| format!("renames {was} to {is}")));
         f.write_str(&match parts.is_empty() {
             false => parts.join(" and "),

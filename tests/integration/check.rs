@@ -73,6 +73,9 @@ fn a_running_connector_is_not_disturbed_and_a_gap_is_found() {
     let formats = "are framed with a schema id, and pgwake would write JSON with a schema; set value.converter";
     check(&case, 1, &["the slot no longer exists", "when_needed"], &[formats]);
     check(case.set("snapshot.mode", "when_needed"), 0, &[], &["a start would make a new slot"]);
+    case.sql(&format!("SELECT pg_create_logical_replication_slot('{}', 'test_decoding')", case.name));
+    case.set("signal.enabled.channels", "kafka").set("topic.creation.enable", false);
+    check(&case, 1, &["uses the plug-in test_decoding", "signal.kafka.topic: "], &["captured: public.items"]);
 }
 
 #[test]
@@ -168,7 +171,7 @@ fn schemas_are_compared_with_those_of_debezium_2() {
     register(&subject("value"), &envelope.to_string());
     topics::set_compatibility(&subject("value"), "BACKWARD");
     case.set("topic.prefix", &new);
-    let added = "adds source.ts_us, source.ts_ns, source.origin, source.origin_lsn, ts_us, ts_ns; the subject's compatibility rule, BACKWARD, accepts it";
+    let added = "adds the fields source.ts_us, source.ts_ns, source.origin, source.origin_lsn, ts_us, ts_ns; the subject's compatibility rule, BACKWARD, accepts it";
     assert!(!check(&case, 0, &[], &[added, "keep their ids: 1"]).contains("KEY"));
     check(case.set("value.converter.auto.register.schemas", false), 1, &["auto.register.schemas is false"], &[]);
     case.config.remove("value.converter.auto.register.schemas");
@@ -179,8 +182,8 @@ fn schemas_are_compared_with_those_of_debezium_2() {
     check(
         &case,
         1,
-        &["changes before.id", "BACKWARD, rejects it", "curl -X PUT"],
-        &["KEY SCHEMA'S ID WOULD CHANGE", "changes id"],
+        &["changes the field id,", "BACKWARD, rejects it", "curl -X PUT"],
+        &["KEY SCHEMA'S ID WOULD CHANGE", "changes the field id;"],
     );
     case.start().finish().expect(1, &["KEY SCHEMA'S ID WOULD CHANGE", "does not accept the schema"]);
 }

@@ -25,8 +25,10 @@ pub fn look(
     routes: &[Arc<Route>],
     findings: &mut Findings,
 ) -> Option<Option<Checkpoint>> {
-    // A missing address has been reported with the configuration.
-    (!config.broker.clients.servers.is_empty()).then_some(())?;
+    if config.broker.clients.servers.is_empty() {
+        findings.notes.push("not checked, for want of bootstrap.servers".into());
+        return None;
+    }
     let topics = findings.keep(Topics::connect(cluster))?;
     findings.notes.push(format!("connected to {}", config.broker.clients.servers));
     let offsets_topic = &*config.broker.offsets_topic;
@@ -41,6 +43,11 @@ pub fn look(
     for topic in existing.iter().take(SAMPLES) {
         // A connector needs no right to read what it writes.
         findings.warnings.extend(other_format(config, cluster, &topics, topic).unwrap_or_default());
+    }
+
+    if config.signals.from_kafka {
+        findings
+            .keep(signal_topic(config, &cluster.for_signals()).map_err(|error| error.context("signal.kafka.topic")));
     }
 
     let mut codec = OffsetCodec::new(&config.name, &config.events.prefix);
@@ -70,6 +77,12 @@ pub fn look(
         None => {}
     }
     stored
+}
+
+fn signal_topic(config: &Config, cluster: &Cluster) -> Result<()> {
+    let topic = config.signals.topic.clone().unwrap_or_else(|| format!("{}-signal", config.events.prefix));
+    let topics = Topics::connect(cluster)?;
+    if cluster.broker.topics.enabled { topics.partitions(&topic).map(drop) } else { topics.require(&topic).map(drop) }
 }
 
 /// A worker's converters are easily left behind, and pgwake's default is not Kafka Connect's.

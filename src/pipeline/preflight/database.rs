@@ -1,5 +1,6 @@
 //! The PostgreSQL half of `pgwake check`: a start's checks, and its first steps as a dry run.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{Preflight, fixed_plans, inspect};
@@ -16,6 +17,9 @@ use crate::postgres::server::Server;
 use crate::postgres::slot::Slot;
 use crate::postgres::{Connection, Connector};
 use crate::snapshot::requirements;
+
+/// A longer one is shown only if someone has to run it.
+const LONG_STATEMENT: usize = 1000;
 
 /// What could be learnt.
 #[derive(Default)]
@@ -134,8 +138,8 @@ async fn tables(
     findings.absorb(found);
     let change = &preflight.change;
     if let Some(sql) = &change.sql {
-        let unpublished = candidates.iter().filter(|table| !table.published).map(|table| table.oid);
-        let added: Vec<_> = unpublished.filter(|oid| change.tables.contains(oid)).collect();
+        let published: HashSet<_> = candidates.iter().filter(|table| table.published).map(|table| table.oid).collect();
+        let added: Vec<_> = change.tables.iter().copied().filter(|oid| !published.contains(oid)).collect();
         let place = if control.is_standby { " on the primary" } else { "" };
         match change.obstacle(control, catalog.publication, &added).await? {
             _ if is_missing => findings.problems.push(misconfigured!(
@@ -145,6 +149,10 @@ async fn tables(
             Some(why) => findings
                 .problems
                 .push(fatal!("the role {user} cannot set up the publication, as {why}; have a superuser run{place}: {sql};")),
+            None if change.creates && !change.refused.is_empty() => {}
+            None if sql.len() > LONG_STATEMENT => {
+                findings.notes.push(format!("a start would put {} tables in the publication {}", added.len(), catalog.publication));
+            }
             None => findings.notes.push(format!("a start would run: {sql};")),
         }
     }
