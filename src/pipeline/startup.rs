@@ -52,7 +52,7 @@ pub async fn start(
         connector.refuse_shared_sessions(&control).await?;
     }
     let (server, room) = (Server::read(&control).await?, Room::read(&control).await?);
-    Error::all(Kind::Fatal, &server.problems(control.is_standby))?;
+    Error::all(Kind::Fatal, &server.problems())?;
     room.warnings(&server.user).iter().filter(|_| !is_retry).for_each(|warning| tracing::warn!("{warning}"));
     let crowded = |error: Error| room.lack_of_senders().map_or(error.clone(), |lack| Error::new(error.kind, lack));
     let mut replication = Replication::connect(&connector)

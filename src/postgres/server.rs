@@ -38,13 +38,10 @@ impl Server {
         self.version < 140_000
     }
 
-    pub fn problems(&self, is_standby: bool) -> Vec<String> {
+    pub fn problems(&self) -> Vec<String> {
         let problems = [
             self.is_too_old()
                 .then(|| format!("PostgreSQL {} is too old; pgwake needs 14 or later", self.version / 10_000)),
-            (is_standby && self.version < 160_000).then(|| {
-                "a standby decodes changes only from PostgreSQL 16 on; point database.hostname at the primary".into()
-            }),
             (self.wal_level != "logical").then(|| {
                 format!(
                     "wal_level is {}; run ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL",

@@ -38,8 +38,12 @@ pub async fn look(config: &Arc<Config>, findings: &mut Findings) -> Seen {
     };
     let role = if control.is_standby { "a standby" } else { "a primary" };
     findings.notes.push(format!("connected as {} to {role} of PostgreSQL {}", server.user, server.version / 10_000));
-    let unfit = server.problems(control.is_standby);
-    findings.refuse(Kind::Fatal, unfit.iter().cloned());
+    findings.refuse(Kind::Fatal, server.problems());
+    if control.is_standby && server.version < 160_000 {
+        findings.problems.push(fatal!(
+            "a standby decodes changes only from PostgreSQL 16 on; point database.hostname at the primary"
+        ));
+    }
     findings.warnings.extend(room.warnings(&server.user));
     if server.is_too_old() {
         return seen;
