@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Registry, fmt, reload};
@@ -17,7 +18,7 @@ pub enum Format {
     Json,
 }
 
-/// The loggers whose level can be set. Other crates' are left out, since they print row values.
+/// The loggers whose level can be set.
 const LOGGERS: &[&str] =
     &["root", "pgwake.http", "pgwake.kafka", "pgwake.pipeline", "pgwake.postgres", "pgwake.worker"];
 
@@ -34,7 +35,9 @@ fn initial() -> EnvFilter {
 pub fn init(format: Format) {
     let (filter, handle) = reload::Layer::new(initial());
     let _ = FILTER.set(handle);
-    let (logs, lines) = (tracing_subscriber::registry().with(filter), fmt::layer().with_writer(|| Stderr));
+    // Other crates print statements and their parameters, which hold row values.
+    let own = filter_fn(|event| event.target().starts_with("pgwake"));
+    let (logs, lines) = (tracing_subscriber::registry().with(filter).with(own), fmt::layer().with_writer(|| Stderr));
     match format {
         Format::Text => logs.with(lines.with_target(false).with_ansi(std::io::stderr().is_terminal())).init(),
         Format::Json => {

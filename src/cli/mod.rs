@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod reattach;
 mod run;
 mod snapshot;
 mod tail;
@@ -37,6 +38,8 @@ enum Command {
     Check(check::Arguments),
     /// Asks the running connector to read tables again
     Snapshot(snapshot::Arguments),
+    /// Goes on from a new slot without a snapshot, after a slot was lost or the database was upgraded
+    Reattach(reattach::Arguments),
     /// Prints a connector's topics as readable JSON lines
     Tail(tail::Arguments),
     /// Prints the reference of configuration keys, as Markdown
@@ -93,6 +96,7 @@ fn execute(command: Command) -> Result<()> {
             Command::Run(arguments) => run::execute(arguments).await,
             Command::Check(arguments) => check::execute(arguments).await,
             Command::Snapshot(arguments) => snapshot::execute(arguments).await,
+            Command::Reattach(arguments) => reattach::execute(arguments).await,
             Command::Tail(arguments) => tail::execute(arguments).await,
             Command::Options => print(&config::reference()).map(drop),
         }

@@ -54,6 +54,11 @@ pub(super) const DATABASE: &[Decl] = &[
     one_of::<GssMode>("database.gssEncMode", "GSSAPI is never used, so `require` is refused."),
     decl("database.options", "", "The server's command-line options for each connection, such as `-c role=cdc`."),
     decl("database.connectTimeout", "10", "Seconds to connect and log in; 0 for no limit."),
+    decl(
+        "database.silence.timeout.ms",
+        "60000",
+        "How long a connection may be silent before it is replaced. A statement that the server is working on may take longer.",
+    ),
     decl("database.tcpKeepAlive", "true", "Probes idle connections."),
     decl(
         "database.initial.statements",
@@ -84,6 +89,7 @@ pub struct Database {
     pub options: Option<String>,
     pub connect_timeout: Duration,
     pub keepalive: bool,
+    pub silence: Duration,
     pub initial_statements: Vec<String>,
 }
 
@@ -161,6 +167,7 @@ impl Database {
             methods: methods(reader),
             options: Some(trimmed(reader, "options").value).filter(|options| !options.is_empty()),
             connect_timeout: Duration::from_secs(if seconds == 0 { u32::MAX } else { seconds }.into()),
+            silence: Duration::from_millis(scope.number("database.silence.timeout.ms", 1000..=86_400_000) as u64),
             keepalive: scope.flag("database.tcpKeepAlive"),
             initial_statements: split_list(&statements, ';').iter().map(|sql| sql.replace('\0', ";")).collect(),
         };

@@ -43,12 +43,23 @@ pub use source::*;
 pub use tls::{KeyStore, Store, TlsSettings};
 
 use crate::error::{Error, Kind, Result};
-use reader::{Decl, decl};
+use reader::{Decl, choice, decl, one_of};
+
+choice!(Tolerance { None = "none", All = "all" });
 
 const OPTIONS: &[Decl] = &[
     decl("name", "", "Names the offset. Defaults to `topic.prefix`."),
     decl("connector.class", "", "If given, Debezium's PostgreSQL connector."),
     decl("errors.max.retries", "-1", "Transient failures in a row before the connector stops; -1 for no limit."),
+    one_of::<Tolerance>(
+        "errors.tolerance",
+        "`all` puts a dead letter in the place of a record above Kafka's limit. No other failure is skipped.",
+    ),
+    decl(
+        "errors.deadletterqueue.topic.name",
+        "",
+        "The topic of those letters. Defaults to `TOPIC_PREFIX.dead-letters`.",
+    ),
     decl("retriable.restart.connector.wait.ms", "10000", "The longest pause between those attempts."),
     decl(
         "task.shutdown.graceful.timeout.ms",
@@ -74,6 +85,8 @@ pub struct Config {
     pub retry_wait: std::time::Duration,
     pub stop_timeout: std::time::Duration,
     pub queue_bytes: u32,
+    /// `None` if a record above the limit stops the connector.
+    pub dead_letter_topic: Option<String>,
     pub database: Database,
     pub capture: Capture,
     pub snapshot: Snapshot,
@@ -118,6 +131,7 @@ impl Config {
                 0 => 4 << 20,
                 bytes => bytes.min(1 << 30) as u32,
             },
+            dead_letter_topic: dead_letter_topic(&scope, &events),
             database: Database::read(&reader),
             capture: Capture::read(&reader),
             snapshot: Snapshot::read(&reader),
@@ -141,6 +155,21 @@ impl Config {
         problems.splice(0..0, unresolved.iter().map(|(key, why)| format!("{}: {why}", leftovers::shown(key))));
         (config, problems)
     }
+}
+
+fn dead_letter_topic(scope: &reader::Scope<'_>, events: &Events) -> Option<String> {
+    const KEY: &str = "errors.deadletterqueue.topic.name";
+    let (topic, tolerates) = (scope.text(KEY), scope.choice::<Tolerance>("errors.tolerance") == Tolerance::All);
+    let is_valid =
+        |topic: &String| topic.len() < 250 && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    match &topic {
+        Some(_) if !tolerates => scope.warn(KEY, "has no effect until errors.tolerance is all"),
+        Some(topic) if !is_valid(topic) => {
+            scope.refuse(KEY, "may hold only letters, digits, dots, hyphens and underscores")
+        }
+        _ => {}
+    }
+    tolerates.then(|| topic.unwrap_or_else(|| format!("{}{}dead-letters", events.prefix, events.delimiter)))
 }
 
 #[cfg(test)]

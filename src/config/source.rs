@@ -9,6 +9,8 @@ use crate::model::TableName;
 
 choice!(PublicationMode { AllTables = "all_tables", Filtered = "filtered", NoTables = "no_tables", Disabled = "disabled" });
 
+pub const FROM_SLOT_OPTION: &str = "takeover.from.slot";
+
 pub(super) const CAPTURE: &[Decl] = &[
     decl("plugin.name", "", "pgwake always uses `pgoutput`, and warns if this says otherwise."),
     decl("slot.name", "debezium", "Created if it is missing and there is no offset."),
@@ -20,6 +22,11 @@ pub(super) const CAPTURE: &[Decl] = &[
     ),
     decl("slot.max.retries", "6", "With `slot.retry.delay.ms`, how long to wait for a slot that is in use."),
     decl("slot.retry.delay.ms", "10000", "See `slot.max.retries`."),
+    decl(
+        FROM_SLOT_OPTION,
+        "",
+        "`true` goes on from Debezium's slot with no snapshot, if its offset cannot be read or is behind the slot. `false` asks for the snapshot.",
+    ),
     decl("status.update.interval.ms", "10000", "The longest time between reports to the server."),
     decl("publication.name", "dbz_publication", "Reused if it exists."),
     one_of::<PublicationMode>(
@@ -46,6 +53,13 @@ pub enum IdentitySetting {
     Index(String),
 }
 
+/// What `pgwake reattach` has been told of the gap that it is to accept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reattach {
+    AfterLoss,
+    NothingMissed,
+}
+
 pub struct Capture {
     pub slot: String,
     pub slot_failover: bool,
@@ -53,6 +67,10 @@ pub struct Capture {
     /// The same key. It still holds where the worker, and not each session, drops the slot.
     pub slot_may_be_gone: bool,
     pub slot_patience: Duration,
+    pub reattach: Option<Reattach>,
+    pub from_slot: Option<bool>,
+    /// Where a standalone Debezium kept its offset.
+    pub offsets_file: Option<String>,
     pub status_interval: Duration,
     pub publication: String,
     pub publication_mode: PublicationMode,
@@ -101,6 +119,9 @@ impl Capture {
             drop_slot_on_stop: scope.flag("slot.drop.on.stop"),
             slot_may_be_gone: scope.flag("slot.drop.on.stop"),
             slot_patience: scope.millis("slot.retry.delay.ms").saturating_mul(retries),
+            reattach: None,
+            from_slot: scope.text(FROM_SLOT_OPTION).map(|_| scope.flag(FROM_SLOT_OPTION)),
+            offsets_file: reader.peek("offset.storage.file.filename").map(|path| path.trim().into()),
             status_interval: scope.millis("status.update.interval.ms"),
             publication,
             publication_mode: scope.choice("publication.autocreate.mode"),

@@ -25,6 +25,16 @@ pub enum Kind {
 
 impl Kind {
     pub(super) const COUNT: usize = Self::Truncate as usize + 1;
+
+    pub fn operation(self) -> &'static str {
+        match self {
+            Self::Read => "r",
+            Self::Create | Self::MovedCreate => "c",
+            Self::Update | Self::UpdateWithoutBefore => "u",
+            Self::Delete | Self::MovedDelete | Self::Tombstone | Self::MovedTombstone => "d",
+            Self::Truncate => "t",
+        }
+    }
 }
 
 /// One version of a table, with its columns mapped.
@@ -62,14 +72,8 @@ impl Layout {
         };
         let key = |image| (!self.key_fields.is_empty()).then(|| record("Key", &self.key_fields, image));
 
-        let (op, before, after) = match kind {
-            Kind::Read => ("r", false, true),
-            Kind::Create | Kind::MovedCreate => ("c", false, true),
-            Kind::Update => ("u", true, true),
-            Kind::UpdateWithoutBefore => ("u", false, true),
-            Kind::Delete | Kind::MovedDelete | Kind::Tombstone | Kind::MovedTombstone => ("d", true, false),
-            Kind::Truncate => ("t", false, false),
-        };
+        let op = kind.operation();
+        let (before, after) = (op == "d" || kind == Kind::Update, matches!(op, "r" | "c" | "u"));
         let row = |image, present: bool| {
             let row = record("Value", &self.fields, image).optional();
             if present { row } else { row.null() }

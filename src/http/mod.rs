@@ -4,6 +4,7 @@ mod connectors;
 mod guard;
 mod health;
 mod loggers;
+mod metrics;
 mod plugins;
 mod reply;
 mod server;
@@ -33,6 +34,7 @@ fn routes(worker: Arc<Worker>) -> Router {
         .route("/health", get(health::all))
         .route("/health/live", get(health::live))
         .route("/health/ready", get(health::ready))
+        .route("/metrics", get(metrics::page))
         .route("/connectors", get(c::list).post(c::create))
         .route("/connectors/{name}", get(c::info).delete(c::delete))
         .route("/connectors/{name}/config", get(c::config).put(c::replace).patch(c::patch))

@@ -15,6 +15,7 @@ use super::election::Lease;
 use super::security::{self, Refusal};
 use crate::config::{Broker, Clients, Config, Security};
 use crate::error::{Error, Kind, Result, fatal, misconfigured, transient};
+use crate::vitals::Vitals;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const FENCED: &str = "another instance with the same name and group.id has taken over; run only one";
@@ -58,6 +59,7 @@ impl<C: ConsumerContext> Role for BaseConsumer<C> {
 #[derive(Clone)]
 pub struct Cluster {
     pub broker: Arc<Broker>,
+    pub vitals: Arc<Vitals>,
     client_id: String,
     /// In a group, the right to run the connector.
     pub(super) lease: Option<Lease>,
@@ -100,6 +102,7 @@ impl Cluster {
             broker: Arc::new(broker.clone()),
             client_id: format!("pgwake-{name}"),
             lease: None,
+            vitals: Arc::default(),
             complaint: Arc::default(),
             refusal: Arc::default(),
             cancelled: Arc::default(),
@@ -229,7 +232,7 @@ impl Cluster {
                 "for a broker without transactions, set exactly.once.source.support=disabled"
             }
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
-                "raise the topic's max.message.bytes, or leave the large column out"
+                "raise the topic's max.message.bytes, or lower producer.override.batch.size and max.request.size to it"
             }
             Code::InvalidRecord => "a compacted topic takes no record without a key; set its cleanup.policy to delete",
             Code::InvalidTimestamp => {

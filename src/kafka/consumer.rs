@@ -97,27 +97,33 @@ impl Reader {
     }
 
     /// Visits the committed records of one partition, from `start` to its last stable offset.
-    pub fn scan(
+    pub fn scan(&self, topic: &str, partition: i32, start: i64, visit: impl FnMut(&BorrowedMessage<'_>)) -> Result<()> {
+        self.scan_all([(topic, partition, start)], visit)
+    }
+
+    /// The same for several partitions at once, which nobody is writing to.
+    pub fn scan_all<'a>(
         &self,
-        topic: &str,
-        partition: i32,
-        start: i64,
+        starts: impl IntoIterator<Item = (&'a str, i32, i64)>,
         mut visit: impl FnMut(&BorrowedMessage<'_>),
     ) -> Result<()> {
-        self.assign([(topic, partition, Some(start))])?;
-        let mut heard_at = Instant::now();
-        loop {
+        let starts: Vec<_> =
+            starts.into_iter().map(|(topic, partition, start)| (topic, partition, Some(start))).collect();
+        self.assign(starts.iter().copied())?;
+        let (mut heard_at, mut open) = (Instant::now(), starts.len());
+        while open > 0 {
             match self.poll()? {
                 Polled::Record(record) => {
                     visit(&record);
                     heard_at = Instant::now();
                 }
-                Polled::End => return Ok(()),
+                Polled::End => open -= 1,
                 Polled::Nothing if heard_at.elapsed() > TIMEOUT * 3 => {
-                    return Err(transient!("Kafka has stopped sending the topic {topic}"));
+                    return Err(transient!("Kafka has stopped sending the topic {}", starts[0].0));
                 }
                 Polled::Nothing => {}
             }
         }
+        Ok(())
     }
 }

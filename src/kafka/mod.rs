@@ -10,6 +10,7 @@ pub mod producer;
 pub mod rights;
 mod security;
 pub mod topics;
+mod traffic;
 
 pub use client::Cluster;
 

@@ -14,6 +14,7 @@ use rdkafka::{ClientContext, Message};
 
 use super::Cluster;
 use super::topics::Topics;
+use super::traffic::TrafficMeter;
 use crate::error::{Error, Kind, Result, fatal, transient};
 use crate::model::batch::{Batch, Placement, Record};
 use crate::model::checkpoint::Checkpoint;
@@ -26,11 +27,16 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 struct Reports {
     cluster: Cluster,
+    meter: TrafficMeter,
     /// The first record that was not delivered.
     failure: Arc<Mutex<Option<(String, Code)>>>,
 }
 
 impl ClientContext for Reports {
+    fn stats_raw(&self, json: &[u8]) {
+        self.meter.read(json);
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.cluster.log(level, facility, message);
     }
@@ -86,6 +92,7 @@ impl KafkaWriter {
             ("enable.idempotence", "true"),
             ("queue.buffering.max.messages", "20000"),
             ("retry.backoff.ms", "10"),
+            ("statistics.interval.ms", "10000"),
             ("message.timeout.ms", &timeout),
         ];
         if broker.exactly_once {
@@ -93,8 +100,14 @@ impl KafkaWriter {
         }
         settings.extend(broker.producer.iter().map(|(key, value)| (key.as_str(), value.as_str())));
         let failure = Arc::default();
-        let producer =
-            cluster.create(Reports { cluster: cluster.clone(), failure: Arc::clone(&failure) }, &settings)?;
+        let producer = cluster.create(
+            Reports {
+                cluster: cluster.clone(),
+                meter: TrafficMeter::new(cluster.vitals.clone()),
+                failure: Arc::clone(&failure),
+            },
+            &settings,
+        )?;
         let this = Self {
             cluster: cluster.clone(),
             producer,
@@ -171,7 +184,7 @@ impl KafkaWriter {
                 Err((KafkaError::MessageProduction(Code::MessageSizeTooLarge), record)) => {
                     let size = record.payload.map_or(0, <[u8]>::len) + record.key.map_or(0, <[u8]>::len);
                     return Err(fatal!(
-                        "{origin}: a record of {size} bytes and its headers exceed the limit of {}; raise producer.override.max.request.size and the max.message.bytes of the topic {}, or leave the large column out",
+                        "{origin}: a record of {size} bytes and its headers exceed the limit of {}; raise producer.override.max.request.size and the max.message.bytes of the topic {}, leave the large column out, or set errors.tolerance=all for a dead letter in its place",
                         self.cluster.broker.max_record,
                         record.topic
                     ));

@@ -64,6 +64,14 @@ impl Batch {
         self.entries.push(Entry { route: index as u32, spans: spans as u32, placement, timestamp });
     }
 
+    /// Takes back the last record, whose bytes began at `start`.
+    pub fn pop(&mut self, start: usize) {
+        if let Some(entry) = self.entries.pop() {
+            self.spans.truncate(entry.spans as usize);
+            self.bytes.truncate(start);
+        }
+    }
+
     /// Hands over the records, keeping room for as many again.
     #[must_use]
     pub fn take(&mut self, typical_bytes: usize) -> Self {
@@ -92,7 +100,7 @@ impl Batch {
         self.routes.iter().map(|route| &**route)
     }
 
-    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+    pub fn records(&self) -> impl DoubleEndedIterator<Item = Record<'_>> {
         self.entries.iter().map(|entry| Record {
             route: &self.routes[entry.route as usize],
             placement: entry.placement,
@@ -116,6 +124,13 @@ impl<'a> Record<'a> {
 
     pub fn value(&self) -> Option<&'a [u8]> {
         self.part(1)
+    }
+
+    /// What librdkafka holds against its limit, with the most that the framing can take.
+    pub fn size(&self) -> usize {
+        let length = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len);
+        let headers: usize = self.headers().map(|(name, value)| name.len() + length(value) + 10).sum();
+        length(self.key()) + length(self.value()) + headers + 64
     }
 
     pub fn headers(&self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::inventory::{Inventory, is_default};
+use super::takeover::{Owed, Takeover};
 use super::{Lsn, Oid, Position, Sight, Xid};
 
 /// A chunk key's value, as PostgreSQL prints each column.
@@ -72,6 +73,11 @@ pub struct State {
     pub signals: BTreeMap<i32, i64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub progress: BTreeMap<Oid, Progress>,
+    /// The server was a standby, whose timeline may have changed while the session lasted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub standby: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub takeover: Option<Takeover>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -86,5 +92,11 @@ impl Checkpoint {
     /// Whether some table has not yet been read once.
     pub fn in_first_snapshot(&self) -> bool {
         self.tables.values().any(|known| known.request.as_ref().is_some_and(|request| !request.again))
+            || self.state.takeover.as_ref().is_some_and(|takeover| takeover.owed == Owed::FirstSnapshot)
+    }
+
+    /// Debezium wrote it, so it names no database system and no tables.
+    pub fn is_debeziums(&self) -> bool {
+        self.state.takeover.is_some() && self.state.system.is_empty()
     }
 }

@@ -76,12 +76,16 @@ pub enum Divergence {
     SlotLost,
     ReadRestarted,
     DeleteWithoutKey,
+    RowTooLarge,
 }
 
 impl Divergence {
     /// Whether the topic only lacks rows or values, so that reading the table again mends it.
     pub fn is_mended_by_reading(self) -> bool {
-        matches!(self, Self::ColumnAdded | Self::Rewritten | Self::Renamed | Self::PartitionAttached)
+        matches!(
+            self,
+            Self::ColumnAdded | Self::Rewritten | Self::Renamed | Self::PartitionAttached | Self::RowTooLarge
+        )
     }
 }
 
@@ -100,6 +104,7 @@ impl fmt::Display for Divergence {
             Self::SlotLost => "the replication slot was lost, so changes were missed",
             Self::ReadRestarted => "its snapshot could not go on exactly, so rows without a unique key may repeat",
             Self::DeleteWithoutKey => "a row was deleted, but the replica identity does not hold the message key",
+            Self::RowTooLarge => "a record was above Kafka's limit, and only the dead-letter topic tells of it",
         })
     }
 }

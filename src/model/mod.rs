@@ -8,9 +8,11 @@ pub mod offset;
 mod position;
 mod row;
 mod table;
+pub mod tail;
+pub mod takeover;
 mod visibility;
 
-pub use position::{Lsn, Position, Transaction, Within};
+pub use position::{Lsn, Position, SlotUse, Transaction, Within};
 pub use row::{Cell, Row, Span};
 pub use table::{Column, Identity, Index, Leaf, Oid, PgType, Sort, Table, TableName, TypeKind, quote};
 pub use visibility::{Sight, Visibility, Xid};

@@ -12,11 +12,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::checkpoint::{Checkpoint, State};
-use super::inventory::Inventory;
+use super::inventory::{Divergence, Inventory};
+use super::takeover::Takeover;
 use super::{Lsn, Position, Within, digest};
 use crate::error::{Error, Result, fatal};
 
-const FORMAT: u64 = 1;
+/// Format 2 adds `takeover` and the divergence `row_too_large`. An offset with neither is written as
+/// format 1, so that an older pgwake can still go on from it.
+const FORMAT: u64 = 2;
 const INLINE_BYTES: usize = 4096;
 const PAGE_BYTES: usize = 256 << 10;
 
@@ -70,7 +73,8 @@ impl OffsetCodec {
 
     /// The connector's name, if `key` is that of an offset for the same topic prefix.
     pub fn owner(&self, key: &[u8]) -> Option<String> {
-        let (name, partition): (String, Value) = serde_json::from_slice(key).ok()?;
+        let (name, partition): (String, Value) =
+            serde_json::from_value(payload(serde_json::from_slice(key).ok()?)).ok()?;
         (partition == json!({ "server": self.server })).then_some(name)
     }
 
@@ -96,8 +100,10 @@ impl OffsetCodec {
         self.stored = Some((checkpoint.tables.clone(), pages));
 
         let position = &checkpoint.position;
+        let is_newer = checkpoint.state.takeover.is_some()
+            || checkpoint.tables.values().any(|known| known.diverged == Some(Divergence::RowTooLarge));
         let own = Own {
-            version: FORMAT,
+            version: if is_newer { FORMAT } else { 1 },
             state: json!(checkpoint.state).as_object().cloned().unwrap_or_default(),
             within: position.within.clone(),
             tables: pages.is_none().then(|| json!(*checkpoint.tables)),
@@ -124,13 +130,9 @@ impl OffsetCodec {
         value: &[u8],
         mut fetch: impl FnMut(&str) -> Result<Option<Vec<u8>>>,
     ) -> Result<Checkpoint> {
-        let flat: Value = serde_json::from_slice(value).map_err(corrupt)?;
-        let Some(own) = flat["pgwake"].as_str() else {
-            return Err(fatal!(
-                "it was not written by pgwake; to start afresh with a new snapshot, give the connector another name"
-            ));
-        };
-        let own: Value = serde_json::from_str(own).map_err(corrupt)?;
+        let flat: Value = payload(serde_json::from_slice(value).map_err(corrupt)?);
+        let Some(own) = flat.get("pgwake") else { return Takeover::read(&flat).map_err(corrupt) };
+        let own: Value = serde_json::from_str(own.as_str().unwrap_or_default()).map_err(corrupt)?;
         if let Some(version) = own["version"].as_u64().filter(|&version| version > FORMAT) {
             return Err(fatal!("it has format {version}, and this pgwake reads up to {FORMAT}; run a newer pgwake"));
         }
@@ -167,6 +169,11 @@ impl OffsetCodec {
     }
 }
 
+/// Old Kafka Connect workers wrap keys and values as their JSON converter does.
+fn payload(mut json: Value) -> Value {
+    if json.get("schema").is_some() && json.get("payload").is_some() { json["payload"].take() } else { json }
+}
+
 fn corrupt(why: impl std::fmt::Display) -> Error {
     fatal!("it is corrupt ({why}); write back the last good record, or give the connector another name to start afresh")
 }
@@ -199,6 +206,19 @@ mod tests {
     }
 
     #[test]
+    fn format_2_opens_whole_and_is_written_only_when_it_is_needed() {
+        let version = |checkpoint: &Checkpoint| {
+            let (_, (_, value)) = OffsetCodec::new("c", "srv").encode(checkpoint);
+            assert_eq!(decode(&value).unwrap(), *checkpoint);
+            if value.contains(r#"version\":1"#) { 1 } else { 2 }
+        };
+        let checkpoint = decode(include_str!("../../tests/data/offset-format-2.json")).unwrap();
+        assert_eq!(checkpoint.state.takeover.as_ref().unwrap().xid, Some(730));
+        assert_eq!(checkpoint.tables[&16410].diverged, Some(Divergence::RowTooLarge));
+        assert_eq!((version(&checkpoint), version(&decode(FORMAT_1).unwrap())), (2, 1));
+    }
+
+    #[test]
     fn a_large_inventory_is_written_once_and_read_back_from_pages() {
         let known = |oid| (oid, Known { name: format!("tenant_{oid}.größe"), ..Known::default() });
         let checkpoint = Checkpoint { tables: Arc::new((0..10_000).map(known).collect()), ..Checkpoint::default() };
@@ -216,7 +236,7 @@ mod tests {
     fn damaged_and_newer_offsets_are_refused() {
         assert!(decode("{").unwrap_err().message.contains("corrupt"));
         assert!(decode(&FORMAT_1.replace("\"txId\":731", "\"txId\":\"x\"")).unwrap_err().message.contains("corrupt"));
-        let newer = FORMAT_1.replace(r#"version\":1"#, r#"version\":2"#);
+        let newer = FORMAT_1.replace(r#"version\":1"#, r#"version\":3"#);
         assert!(decode(&newer).unwrap_err().message.contains("newer pgwake"));
     }
 }

@@ -25,6 +25,17 @@ impl FromStr for Lsn {
     }
 }
 
+/// What a replication slot costs the server, in bytes of WAL.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct SlotUse {
+    pub retained: i64,
+    /// Written since the position that the slot has confirmed.
+    pub lag: i64,
+    /// What may yet be written before the server invalidates the slot, if it has a limit.
+    pub headroom: Option<i64>,
+    pub is_lost: bool,
+}
+
 /// A committed transaction, as its BEGIN message describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transaction {

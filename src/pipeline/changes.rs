@@ -83,7 +83,10 @@ impl Session {
                 captured.accept_labels(&Row { bytes, spans: &tuples.new });
             }
         }
-        let Some(Streamed::Captured(_, captured)) = self.follower.relations.get(&oid) else { return Ok(Flow::Done) };
+        let Some(Streamed::Captured(_, captured)) = self.follower.relations.get(&oid) else {
+            self.publisher.counts.stream.filtered += 1;
+            return Ok(Flow::Done);
+        };
         complete(captured.plan.table(), &captured.plan.key().columns, tuples);
         let is_signal = captured.is_signal_table && operation == Operation::Insert;
         let mut kept = Kept { before: operation != Operation::Insert, after: operation != Operation::Delete };
@@ -199,6 +202,14 @@ impl Session {
             }
             _ => &[Kind::Update],
         };
+        let counts = &mut self.publisher.counts;
+        counts.stream.events += 1;
+        *match operation {
+            Operation::Insert => &mut counts.inserts,
+            Operation::Update { .. } => &mut counts.updates,
+            Operation::Delete => &mut counts.deletes,
+        } += 1;
+        counts.skipped += u64::from(kinds.is_empty() && (kept.before || kept.after));
         let Some(&last) = kinds.last() else { return Ok(()) };
         if operation == Operation::Delete && !plan.key().is_in_identity(plan.table()) {
             self.ledger.diverge(oid, Divergence::DeleteWithoutKey);
@@ -251,7 +262,8 @@ impl Session {
             let Some(Streamed::Captured(_, captured)) = self.follower.relations.get_mut(&oid) else { continue };
             self.ledger.edit(oid, |known| known.files.iter_mut().for_each(|(_, file)| *file = UNKNOWN_FILE));
             if self.config.events.skipped.truncate {
-                self.follower.skipped_truncates += 1;
+                self.publisher.counts.skipped_truncates += 1;
+                self.publisher.counts.skipped += 1;
                 if self.ledger.jobs.get_mut(&oid).is_none_or(|job| job.scan.skip_truncate(transaction)) {
                     self.ledger.diverge(oid, Divergence::TruncateSkipped);
                 }

@@ -90,7 +90,6 @@ pub struct Follower {
     pub owes_commit: bool,
     /// When the last commit for fresh transactions was asked for.
     hurried_at: Option<Instant>,
-    pub skipped_truncates: u64,
     tuples: Tuples,
     transactions: Plan,
     messages: Plan,
@@ -109,7 +108,6 @@ impl Default for Follower {
             answers: Default::default(),
             owes_commit: false,
             hurried_at: None,
-            skipped_truncates: 0,
             tuples: Tuples::default(),
             transactions: Plan::fixed(Fixed::Transaction),
             messages: Plan::fixed(Fixed::Message),
@@ -247,7 +245,9 @@ impl Session {
                 if !self.ledger.position.has_published(transaction.commit, place.0, place.1) {
                     if self.ledger.position.within.as_ref().is_none_or(|within| within.commit != transaction.commit) {
                         self.ledger.position.publish(transaction.commit, Lsn(0), 0);
-                        self.publish_boundary(false).await?;
+                        if !self.publisher.published.as_ref().is_some_and(|held| held.has_begun(&self.follower.stamp)) {
+                            self.publish_boundary(false).await?;
+                        }
                     }
                     let mut flow = Flow::Done;
                     match message {
@@ -275,7 +275,10 @@ impl Session {
             self.follower.stamp.lsn = Some(end);
             self.publish_boundary(true).await?;
             // Both times are the server's, so skew between clocks does not matter.
-            self.follower.owes_commit |= sent_at.saturating_sub(transaction.time) < FRESH && self.publisher.has_news();
+            let behind = sent_at.saturating_sub(transaction.time).max(0);
+            self.follower.owes_commit |= behind < FRESH && self.publisher.has_news();
+            self.publisher.counts.behind = Some(Duration::from_micros(behind as u64));
+            self.publisher.counts.transactions += 1;
         }
         let position = &mut self.ledger.position;
         position.reach(end);

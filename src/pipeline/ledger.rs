@@ -29,6 +29,8 @@ pub struct Job {
     pub after: Lsn,
     pub setbacks: u32,
     pub retry_at: Option<Instant>,
+    /// Since when no round of it could start, and why not.
+    pub obstacle: Option<(Instant, String)>,
 }
 
 impl Job {
@@ -76,6 +78,10 @@ impl Ledger {
 
     pub fn tables(&self) -> &Inventory {
         &self.tables
+    }
+
+    pub fn shared_tables(&self) -> Arc<Inventory> {
+        self.tables.clone()
     }
 
     pub fn put(&mut self, oid: Oid, known: Known) {

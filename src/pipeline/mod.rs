@@ -7,10 +7,13 @@
 //! snapshots, encodes them into batches, and hands each batch to the sink's thread together with
 //! the checkpoint that holds once the batch is published.
 
+mod attach;
 mod changes;
+mod dead_letters;
 mod follow;
 mod heartbeat;
 mod ledger;
+mod monitor;
 pub mod preflight;
 mod publisher;
 mod rounds;
@@ -21,6 +24,8 @@ mod sink;
 mod startup;
 mod stdout;
 mod survey;
+mod tails;
+mod takeover;
 
 use std::sync::Arc;
 
@@ -41,15 +46,17 @@ pub enum Output {
 /// a snapshot-only connector has finished.
 pub async fn run(
     config: Arc<Config>,
-    cluster: crate::kafka::Cluster,
+    mut cluster: crate::kafka::Cluster,
     output: Output,
     is_retry: bool,
     vitals: Arc<Vitals>,
     mut stop: watch::Receiver<bool>,
     started: impl FnOnce(),
 ) -> Result<()> {
+    cluster.vitals = vitals.clone();
+    vitals.lock().sessions += 1;
     let session = tokio::select! {
-        session = startup::start(config, output, is_retry, &cluster, &vitals) => session,
+        session = startup::start(config.clone(), output, is_retry, &cluster, &vitals) => session,
         () = stopped(&mut stop) => Ok(None),
     };
     let has_run = is_retry || matches!(session, Ok(Some(_)));
@@ -67,7 +74,8 @@ pub async fn run(
         Err(error) if error.is_of_credentials && error.kind == Kind::Transient => error.kind = Kind::Fatal,
         _ => {}
     }
-    vitals.lock().failure = result.as_ref().err().map(ToString::to_string);
+    vitals.end_session(result.as_ref().err().map(ToString::to_string));
+    monitor::slot_at_rest(config, &vitals);
     result
 }
 

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::dead_letters::DeadLetters;
 use super::sink::Sink;
+use super::takeover::Published;
 use crate::error::{Result, fatal};
 use crate::event::{Encoder, Event, Halt, Kind, Plan};
 use crate::model::batch::Batch;
 use crate::model::checkpoint::Checkpoint;
 use crate::registry::Registry;
-use crate::vitals::Vitals;
+use crate::vitals::{Counts, Vitals};
 
 const BATCH_BYTES: usize = 256 << 10;
 
@@ -18,6 +20,11 @@ pub struct Publisher {
     pub encoder: Encoder,
     pub sink: Sink,
     pub vitals: Arc<Vitals>,
+    /// Copied to the vitals with each batch.
+    pub counts: Counts,
+    /// During a takeover.
+    pub published: Option<Published>,
+    pub dead_letters: Option<DeadLetters>,
     /// For keys and for values.
     registries: [Option<Registry>; 2],
     batch: Batch,
@@ -27,11 +34,21 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(encoder: Encoder, registries: [Option<Registry>; 2], sink: Sink, vitals: Arc<Vitals>) -> Self {
+    pub fn new(
+        encoder: Encoder,
+        registries: [Option<Registry>; 2],
+        sink: Sink,
+        dead_letters: Option<DeadLetters>,
+        vitals: Arc<Vitals>,
+    ) -> Self {
+        let counts = vitals.lock().counts;
         Self {
             encoder,
             sink,
             vitals,
+            counts,
+            published: None,
+            dead_letters,
             registries,
             batch: Batch::default(),
             unhurried: false,
@@ -42,11 +59,25 @@ impl Publisher {
 
     #[inline]
     pub async fn emit(&mut self, plan: &mut Plan, kind: Kind, event: &Event<'_>) -> Result<()> {
+        let (records, start) = (self.batch.len(), self.batch.bytes.len());
+        let (unfit, placeholders) = (self.encoder.unfit_values, self.encoder.placeholders());
         while let Err(halt) = self.encoder.encode(plan, kind, event, &mut self.batch) {
             Box::pin(self.resolve(halt)).await.map_err(|error| match error.message.starts_with(&plan.origin()) {
                 true => error,
                 false => error.context(plan.origin()),
             })?;
+        }
+        self.counts.placeholders += self.encoder.placeholders() - placeholders;
+        let flow = if kind == Kind::Read { &mut self.counts.snapshot } else { &mut self.counts.stream };
+        flow.erroneous += self.encoder.unfit_values - unfit;
+        if self.batch.len() == records {
+            flow.filtered += u64::from(!matches!(kind, Kind::Tombstone | Kind::MovedTombstone));
+        } else if self.published.as_mut().is_some_and(|held| held.holds(&self.batch, kind, event.stamp)) {
+            self.batch.pop(start);
+        } else if self.dead_letters.as_mut().is_some_and(|dead| dead.divert(&mut self.batch, start, plan, kind, event))
+        {
+            flow.erroneous += 1;
+            self.counts.dead_letters += 1;
         }
         Ok(())
     }
@@ -81,14 +112,26 @@ impl Publisher {
     pub async fn send(&mut self, checkpoint: Option<Checkpoint>, urgent: bool) -> Result<()> {
         self.unhurried = !urgent && self.has_news();
         self.records += self.batch.len() as u64;
-        for route in self.batch.routes() {
-            let topics = &mut self.vitals.lock().topics;
-            if !topics.contains(&route.topic) {
-                topics.insert(route.topic.clone());
-            }
-        }
+        self.report();
         self.sink.send(self.batch.take(BATCH_BYTES), checkpoint, urgent).await?;
         self.sent_at = Instant::now();
         Ok(())
+    }
+
+    pub fn report(&mut self) {
+        let (readings, counts) = (&mut *self.vitals.lock(), &mut self.counts);
+        for route in self.batch.routes() {
+            if !readings.topics.contains(&route.topic) {
+                readings.topics.insert(route.topic.clone());
+            }
+        }
+        for (flow, before) in
+            [(&mut counts.stream, readings.counts.stream), (&mut counts.snapshot, readings.counts.snapshot)]
+        {
+            if flow.events != before.events {
+                flow.last_at = Some(std::time::Instant::now());
+            }
+        }
+        (readings.counts, readings.queue) = (*counts, self.sink.room());
     }
 }

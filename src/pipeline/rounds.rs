@@ -62,6 +62,8 @@ pub struct Rounds {
     /// The rate limit allows the next rows then.
     pub rested_at: Option<Instant>,
     pub requested: bool,
+    /// The stream has stood at this position since then, while it and a snapshot wait for each other.
+    pub stalled: Option<(Lsn, Instant)>,
     /// The sink's number for the end of the last chunk.
     pub last_parcel: u64,
 }
@@ -81,6 +83,10 @@ impl Rounds {
 
     pub fn is_reading(&self, oid: Oid) -> bool {
         matches!(self.activity, Activity::Reading(..)) && self.is_on(oid)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.activity, Activity::Idle)
     }
 
     pub fn note_wait(&mut self) {
@@ -176,9 +182,7 @@ impl Session {
 
     /// Starts a round, if none is under way and one is due.
     pub(super) async fn start_round(&mut self) -> Result<()> {
-        while matches!(self.rounds.activity, Activity::Idle)
-            && self.rounds.rested_at.is_none_or(|at| at <= Instant::now())
-        {
+        while self.rounds.is_idle() && self.rounds.rested_at.is_none_or(|at| at <= Instant::now()) {
             let Some(oid) = self.next_job() else {
                 if !self.rounds.is_shared()
                     && !self.ledger.jobs.values().any(|job| job.has_rows_left() && !self.ledger.state.paused)
@@ -234,7 +238,7 @@ impl Session {
 
     async fn seed_jobs(&mut self) -> Result<()> {
         let writers = self.source.control.writers().await?;
-        let tables = self.ledger.checkpoint().tables;
+        let tables = self.ledger.shared_tables();
         self.ledger.changed = true;
         for (oid, job) in self.ledger.jobs.iter_mut().filter(|(_, job)| !job.scan.is_seeded()) {
             let is_part = |relation: Oid| {
@@ -253,17 +257,8 @@ impl Session {
         }
         // No round is between taking its snapshot and checking it: `open_round` does both without a pause.
         let now = self.source.control.visibility().await?;
-        let position = self.ledger.position.lsn;
         for job in self.ledger.jobs.values_mut() {
             job.scan.prune(&now);
-        }
-        if let Some(target) = &mut self.rounds.target {
-            let job = self.ledger.jobs.get(&target.oid).filter(|_| matches!(self.rounds.activity, Activity::Idle));
-            target.report_stall(
-                job.and_then(|job| job.scan.progress.window.as_ref()).map(|window| window.mark),
-                position,
-                self.follower.waiting,
-            );
         }
         Ok(())
     }
@@ -344,11 +339,12 @@ impl Session {
                 shared.tables.remove(&oid);
             } else if !is_stale {
                 let awaited: Vec<_> = job.scan.awaited().take(5).collect();
-                if back_off(job) {
-                    tracing::warn!(
-                        "{}: the snapshot waits for the transactions {awaited:?}, which wrote to it and have not ended",
-                        job.name
-                    );
+                let why = format!(
+                    "{}: the snapshot waits for the transactions {awaited:?}, which wrote to it and have not ended",
+                    job.name
+                );
+                if back_off(job, &why) {
+                    tracing::warn!("{why}");
                 }
             }
             self.rounds.target.take_if(|_| is_stale);
@@ -372,7 +368,7 @@ impl Session {
         } else {
             job.scan.open(sight, mark, until)
         }
-        (job.setbacks, job.retry_at) = (0, None);
+        (job.setbacks, job.retry_at, job.obstacle) = (0, None, None);
         if may_repeat && job.outbox && round.from == Bound::Start {
             tracing::warn!(
                 "{}: it is read without the slot's own snapshot, so an event inserted meanwhile may be published twice",
@@ -424,11 +420,12 @@ impl Session {
             return Err(error);
         } else if is_busy || job.request.late && !job.request.again {
             job.setbacks = job.setbacks.max(if is_busy { 0 } else { 8 });
-            if back_off(job) || is_busy || job.setbacks == 9 {
+            if back_off(job, &error.message) || is_busy || job.setbacks == 9 {
                 tracing::warn!("{error}; it is not backfilled yet, and will be tried again");
             }
         } else if job.request.again {
             tracing::error!("{error}; the request is dropped");
+            self.publisher.vitals.lock().reads.was_aborted = true;
             self.rounds.cancel(oid);
             self.ledger.end_job(oid);
         } else {
@@ -439,7 +436,8 @@ impl Session {
 }
 
 /// Puts the job off, for up to a second. Returns whether it is time to say so.
-fn back_off(job: &mut Job) -> bool {
+fn back_off(job: &mut Job, why: &str) -> bool {
+    job.obstacle = Some((job.obstacle.as_ref().map_or_else(Instant::now, |(since, _)| *since), why.into()));
     job.setbacks += 1;
     job.retry_at = Some(Instant::now() + Duration::from_millis(1 << job.setbacks.min(10)));
     job.setbacks % 30 == 12

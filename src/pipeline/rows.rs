@@ -39,7 +39,6 @@ pub struct Target {
     row_bytes: u64,
     /// Rows published since the cursor last moved.
     beyond_cursor: u64,
-    stalled: Option<(Lsn, Instant)>,
 }
 
 impl Target {
@@ -54,25 +53,6 @@ impl Target {
         self.stamp.time = clock::micros();
         if !self.incremental {
             (self.stamp.lsn, self.stamp.xid) = (Some(mark), Some(horizon.0 as u32));
-        }
-    }
-
-    /// Says so if the stream and the snapshot keep each other waiting for long.
-    pub fn report_stall(&mut self, awaited_mark: Option<Lsn>, position: Lsn, stream_waits: bool) {
-        self.stalled.take_if(|(at, _)| *at != position || awaited_mark.is_none() && !stream_waits);
-        let (_, since) = self.stalled.get_or_insert((position, Instant::now()));
-        if since.elapsed() >= Duration::from_secs(30) {
-            *since = Instant::now();
-            match awaited_mark {
-                Some(mark) => tracing::warn!(
-                    "{}: the snapshot waits for the stream to reach {mark}, but it stands at {position}",
-                    self.shape.name
-                ),
-                None => tracing::warn!(
-                    "{}: the stream waits at {position} until the snapshot has published a row that has changed",
-                    self.shape.name
-                ),
-            }
         }
     }
 }
@@ -143,6 +123,7 @@ impl Session {
             after,
             setbacks: 0,
             retry_at: None,
+            obstacle: None,
             request: request.clone(),
         };
         self.rounds.cancel(table.oid);
@@ -201,18 +182,8 @@ impl Session {
             }
         }
         let stamp = Stamp::default();
-        self.rounds.target = Some(Target {
-            oid,
-            shape,
-            plan,
-            stamp,
-            meter,
-            incremental,
-            is_last,
-            row_bytes,
-            beyond_cursor: 0,
-            stalled: None,
-        });
+        self.rounds.target =
+            Some(Target { oid, shape, plan, stamp, meter, incremental, is_last, row_bytes, beyond_cursor: 0 });
         Ok(true)
     }
 
@@ -254,6 +225,8 @@ impl Session {
         target.beyond_cursor += rows;
         target.row_bytes = (lines.len() as u64).checked_div(rows).unwrap_or(target.row_bytes);
         target.meter.add(rows);
+        self.publisher.counts.snapshot.events += rows;
+        self.publisher.vitals.lock().reads.rows.insert(job.name.to_string(), job.scan.progress.rows);
         if let Some(rate) = self.config.snapshot.rows_per_second {
             let from = self.rounds.rested_at.map_or(began, |at| at.max(began - Duration::from_millis(100)));
             self.rounds.rested_at = Some(from + Duration::from_secs_f64(rows as f64 / rate as f64));

@@ -17,6 +17,7 @@ use crate::config::{Config, PublicationMode, SnapshotMode};
 use crate::error::{Error, Result, fatal, transient};
 use crate::kafka::Cluster;
 use crate::model::Lsn;
+use crate::model::inventory::Divergence;
 use crate::postgres::catalog::Catalog;
 use crate::postgres::publication;
 use crate::postgres::replication::Replication;
@@ -36,7 +37,7 @@ const PROBE_COMMIT: Duration = Duration::from_secs(10);
 pub struct Source {
     pub connector: Connector,
     /// For the catalog and other short questions.
-    pub control: Connection,
+    pub control: Arc<Connection>,
     pub server: Server,
     pub slot: String,
     pub publication: String,
@@ -112,7 +113,12 @@ impl Session {
         };
         // Whatever the loop is waiting for, these end it. Letting go of the replication connection
         // at once is what allows PostgreSQL to shut down.
-        let (sink_failed, server_gone) = (self.publisher.sink.failure(), self.source.control.closed());
+        let sink_failed = self.publisher.sink.failure();
+        let server_gone = super::monitor::server(
+            self.source.control.clone(),
+            self.source.slot.clone(),
+            self.publisher.vitals.clone(),
+        );
         let result = tokio::select! {
             result = self.work(stop) => result,
             error = sink_failed => Err(error),
@@ -150,14 +156,14 @@ impl Session {
         if let Some(stream) = stream {
             stream.close().await;
         }
-        let encoder = &self.publisher.encoder;
+        let counts = &self.publisher.counts;
         tracing::info!(
             "stopped at {} after {} records; {} values did not fit their schema, {} unchanged TOAST values were left out, {} truncates were skipped",
             self.ledger.position.lsn,
             self.publisher.records,
-            encoder.unfit_values,
-            encoder.placeholders(),
-            self.follower.skipped_truncates
+            self.publisher.encoder.unfit_values,
+            counts.placeholders,
+            counts.skipped_truncates
         );
         let unwanted = self.config.capture.drop_slot_on_stop || self.is_complete() && self.ledger.state.owns_slot;
         if self.is_complete() && !unwanted && !self.source.temporary {
@@ -255,8 +261,8 @@ impl Session {
             return Err(transient!("the slot {} has moved ahead of the offset", source.slot));
         }
         tracing::info!("streaming from {from}");
-        self.stream =
-            Some(Stream::new(replication, self.publisher.sink.committed.clone(), self.config.capture.status_interval));
+        let (committed, vitals) = (self.publisher.sink.committed.clone(), self.publisher.vitals.clone());
+        self.stream = Some(Stream::new(replication, committed, self.config.capture.status_interval, vitals));
         Ok(())
     }
 
@@ -270,6 +276,8 @@ impl Session {
             }
             next = self.beat().await?.map_or(next, |due| due.min(next));
         }
+        self.report_stall();
+        self.publisher.report();
         let patience = if self.ledger.position.lsn == self.sent_lsn { PROBE_COMMIT } else { IDLE_COMMIT };
         if self.publisher.sent_at.elapsed() >= patience {
             self.flush(true).await?;
@@ -279,7 +287,12 @@ impl Session {
 
     /// Hands the batch to the sink. `urgent` asks for a commit at once.
     pub(super) async fn flush(&mut self, urgent: bool) -> Result<()> {
+        for oid in self.publisher.dead_letters.iter_mut().flat_map(|dead| std::mem::take(&mut dead.tables)) {
+            self.ledger.diverge(oid, Divergence::RowTooLarge);
+        }
+        self.end_takeover_if_past();
         self.ledger.settle();
+        self.report_tables();
         self.ledger.changed = false;
         self.sent_lsn = self.ledger.position.lsn;
         let checkpoint = (!self.rounds.is_mid_chunk()).then(|| self.ledger.checkpoint());

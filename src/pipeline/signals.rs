@@ -131,6 +131,7 @@ impl Session {
                 {
                     if again {
                         tracing::info!("{name}: the snapshot is stopped");
+                        self.publisher.vitals.lock().reads.was_aborted = true;
                         self.rounds.cancel(oid);
                         self.ledger.end_job(oid);
                     } else {

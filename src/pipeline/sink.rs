@@ -11,6 +11,7 @@ use crate::kafka::producer::KafkaWriter;
 use crate::model::Lsn;
 use crate::model::batch::Batch;
 use crate::model::checkpoint::Checkpoint;
+use crate::vitals::Vitals;
 
 /// A transaction that nobody is waiting for ends at this age or size.
 const COMMIT_AGE: Duration = Duration::from_millis(500);
@@ -54,7 +55,7 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn spawn(mut destination: Box<dyn Destination>, queue_bytes: u32) -> Result<Self> {
+    pub fn spawn(mut destination: Box<dyn Destination>, queue_bytes: u32, vitals: Arc<Vitals>) -> Result<Self> {
         let (parcels, queue) = channel();
         let (announce, committed) = watch::channel(Lsn(0));
         let (count, done) = watch::channel(0);
@@ -63,6 +64,7 @@ impl Sink {
         let work = move || {
             let result = span.in_scope(|| {
                 drain(&mut *destination, &queue, |number, lsn| {
+                    vitals.note_commit();
                     count.send_replace(number);
                     announce.send_replace(lsn);
                 })
@@ -93,6 +95,11 @@ impl Sink {
         let parcel = room.map(|_room| Parcel { batch, checkpoint, urgent, number: self.sent, _room });
         let sent = self.parcels.as_ref().zip(parcel).is_some_and(|(parcels, parcel)| parcels.send(parcel).is_ok());
         if sent { Ok(()) } else { Err(self.failure().await) }
+    }
+
+    /// The queue's capacity in bytes, and what is left of it.
+    pub fn room(&self) -> (usize, usize) {
+        (self.capacity as usize, self.room.available_permits())
     }
 
     fn ended(&self) -> impl Future<Output = Result<()>> + use<> {

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
-
+use super::attach::{self, Attached, free_slot};
+use super::dead_letters::DeadLetters;
 use super::ledger::{Ledger, report_divergence};
 use super::preflight::{self, Preflight};
 use super::publisher::Publisher;
 use super::session::{Session, Source};
 use super::sink::{Destination, Sink};
 use super::stdout::Stdout;
-use super::survey::Occasion;
-use super::{Output, blocking};
+use super::{Output, blocking, takeover};
 use crate::config::{Config, Converters, PublicationMode, SnapshotMode};
-use crate::error::{Error, Kind, Result, fatal, transient};
+use crate::error::{Error, Kind, Result, transient};
 use crate::event::{Encoder, Setting};
 use crate::kafka::Cluster;
 use crate::kafka::offsets::OffsetStore;
@@ -22,11 +21,10 @@ use crate::kafka::producer::KafkaWriter;
 use crate::kafka::topics::Topics;
 use crate::model::checkpoint::Checkpoint;
 use crate::model::offset::OffsetCodec;
-use crate::model::{Lsn, Position};
 use crate::postgres::catalog::Catalog;
 use crate::postgres::fitness::{APPLICATION, Room};
 use crate::postgres::publication::{self, Change};
-use crate::postgres::replication::{Export, Replication, System};
+use crate::postgres::replication::Replication;
 use crate::postgres::server::Server;
 use crate::postgres::slot::Slot;
 use crate::postgres::{Connection, Connector};
@@ -47,9 +45,13 @@ pub async fn start(
     cluster: &Cluster,
     vitals: &Arc<Vitals>,
 ) -> Result<Option<Session>> {
+    vitals.awaits("PostgreSQL to answer the checks at the start");
     let (connector, control) = Connector::choose(&config.database, APPLICATION).await?;
     if !is_retry {
         connector.refuse_shared_sessions(&control).await?;
+    }
+    if output == Output::Kafka && control.is_standby {
+        attach::await_primary(&control, &config.capture.slot, vitals).await?;
     }
     let (server, room) = (Server::read(&control).await?, Room::read(&control).await?);
     Error::all(Kind::Fatal, &server.problems())?;
@@ -58,8 +60,10 @@ pub async fn start(
     let mut replication = Replication::connect(&connector)
         .await
         .map_err(|error| if error.has_sqlstate("53300") { crowded(error) } else { error })?;
-    let system = replication.identify().await?;
+    replication.identify().await?;
     let source = name_source(&config, output, connector, control, server).await?;
+    let usage = Slot::usage(&source.control, &source.slot).await?;
+    vitals.lock().slot = usage;
     let catalog = source.catalog();
     if !config.capture.identities.is_empty() {
         publication::set_identities(&source.control, &catalog.candidates(&config.capture).await?, &config.capture)
@@ -75,15 +79,16 @@ pub async fn start(
     let registries = [Registry::of(&converters.key)?, Registry::of(&converters.value)?];
     let encoder = Encoder::new(config.clone(), converters, setting);
     let preflight = preflight::check(catalog, &source.server, &config, source.publication_mode, &encoder).await?;
+    vitals.awaits("the schema registry");
     for registry in registries.iter().flatten() {
         registry.ping().await?;
     }
     if is_retry {
         // If another instance has taken over meanwhile, it must not be fenced in turn.
-        free_slot(&config, &source).await?;
+        free_slot(&config, &source, vitals).await?;
     }
     let (destination, stored): (Box<dyn Destination>, _) = match output {
-        Output::Kafka => open_kafka(&config, cluster, &preflight).await?,
+        Output::Kafka => open_behind_debezium(&config, cluster, &preflight, &source).await?,
         Output::Stdout => (Box::new(Stdout), None),
     };
 
@@ -109,16 +114,21 @@ pub async fn start(
             preflight::schemas::review(&config, &preflight, &encoder, registries.each_ref().map(Option::as_ref));
         tokio::time::timeout(SCHEMA_PATIENCE, review).await.unwrap_or_default().warn();
     }
-    let (checkpoint, export, occasion) =
-        attach(&config, &source, &mut replication, &system, &preflight.change, stored).await?;
+    let attached = attach::attach(&config, &source, &mut replication, &preflight.change, stored, vitals).await?;
+    let Some(Attached { checkpoint, export, occasion }) = attached else { return Ok(None) };
+    vitals.lock().was_on_primary = !source.control.is_standby;
     checkpoint.tables.values().for_each(report_divergence);
 
     // A reader holds its lock until the session takes its rows. If DDL queued behind that lock and the
     // session behind the DDL, the application would wait for ever, in a cycle that the server cannot see.
     source.control.run("SET lock_timeout = 2000").await?;
-    let publisher = Publisher::new(encoder, registries, Sink::spawn(destination, config.queue_bytes)?, vitals.clone());
+    let sink = Sink::spawn(destination, config.queue_bytes, vitals.clone())?;
+    let dead_letters = DeadLetters::of(&config).filter(|_| output == Output::Kafka);
+    let publisher = Publisher::new(encoder, registries, sink, dead_letters, vitals.clone());
     let mut session = Session::new(config, source, replication, Ledger::new(checkpoint), publisher, cluster.clone());
+    vitals.awaits("the catalog and the first commit to Kafka");
     session.survey(occasion).await?;
+    session.take_over(occasion).await?;
     if let Some(export) = export {
         session.share_snapshot(&export).await?;
     }
@@ -154,7 +164,26 @@ async fn name_source(
             publication_mode = PublicationMode::Disabled;
         }
     }
-    Ok(Source { connector, control, server, slot, publication, publication_mode, temporary })
+    Ok(Source { connector, control: control.into(), server, slot, publication, publication_mode, temporary })
+}
+
+/// Debezium's offset is final only once Debezium has let go of the slot.
+async fn open_behind_debezium(
+    config: &Arc<Config>,
+    cluster: &Cluster,
+    preflight: &Preflight,
+    source: &Source,
+) -> Result<(Box<dyn Destination>, Option<Checkpoint>)> {
+    let was_held = Slot::find(&source.control, &source.slot).await?.is_some_and(|slot| slot.holder.is_some());
+    let (mut destination, mut stored) = open_kafka(config, cluster, preflight).await?;
+    if was_held && stored.as_ref().is_none_or(Checkpoint::is_debeziums) {
+        free_slot(config, source, &cluster.vitals).await?;
+        (destination, stored) = open_kafka(config, cluster, preflight).await?;
+    }
+    if stored.is_none() {
+        stored = takeover::without_offset(config, Slot::find(&source.control, &source.slot).await?.as_ref())?;
+    }
+    Ok((destination, stored))
 }
 
 async fn open_kafka(
@@ -162,6 +191,7 @@ async fn open_kafka(
     cluster: &Cluster,
     preflight: &Preflight,
 ) -> Result<(Box<dyn Destination>, Option<Checkpoint>)> {
+    cluster.vitals.awaits("Kafka, or for another producer's transaction on the offsets topic");
     let (config, cluster, routes) = (config.clone(), cluster.clone(), preflight.routes.clone());
     blocking(move || {
         let topics = Topics::connect(&cluster)?;
@@ -173,143 +203,4 @@ async fn open_kafka(
         Ok((Box::new(writer) as _, stored))
     })
     .await
-}
-
-/// The slot, once nothing else uses it. A killed instance's WAL sender takes a moment to notice.
-async fn free_slot(config: &Config, source: &Source) -> Result<Option<Slot>> {
-    let (started, mut said) = (Instant::now(), false);
-    loop {
-        let slot = Slot::find(&source.control, &source.slot).await?;
-        let Some(holder) = slot.as_ref().and_then(|slot| slot.holder) else { return Ok(slot) };
-        let message = format!("the slot {} is in use by the server process {holder}", source.slot);
-        if started.elapsed() >= config.capture.slot_patience {
-            return Err(transient!("{message}; stop the other consumer, or choose another slot.name"));
-        }
-        if started.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut said, true) {
-            tracing::warn!("{message}; waiting for it");
-        }
-        sleep(Duration::from_millis(50)).await;
-    }
-}
-
-/// Why streaming from the offset would miss changes, if it would.
-async fn find_gap(
-    stored: &Checkpoint,
-    slot: Option<&Slot>,
-    system: &System,
-    replication: &mut Replication,
-) -> Result<Option<String>> {
-    let (state, lsn) = (&stored.state, stored.position.lsn);
-    if state.system != system.id {
-        return Ok(Some(format!(
-            "the offset belongs to the database system {}, and this is {}",
-            state.system, system.id
-        )));
-    }
-    if state.timeline != system.timeline {
-        let fork = if state.timeline < system.timeline {
-            replication.end_of_timeline(state.timeline, system.timeline).await?
-        } else {
-            None
-        };
-        if fork.is_none_or(|fork| {
-            fork < lsn.max(state.read_through)
-                || stored.position.within.as_ref().is_some_and(|within| fork <= within.commit)
-        }) {
-            return Ok(Some(format!(
-                "the offset is at {lsn} on timeline {}, and this server's timeline {} lacks changes that were published",
-                state.timeline, system.timeline
-            )));
-        }
-    }
-    Ok(match slot {
-        None => Some(format!("the offset is at {lsn}, but the slot no longer exists")),
-        Some(slot) if slot.invalidated => Some(format!(
-            "the offset is at {lsn}, but the server has invalidated the slot (see max_slot_wal_keep_size)"
-        )),
-        Some(slot) => slot
-            .confirmed
-            .filter(|&confirmed| confirmed > lsn)
-            .map(|confirmed| format!("the offset is at {lsn}, but the slot is ahead of it at {confirmed}")),
-    })
-}
-
-/// Fails at a gap, unless the configuration allows for it. Then it gives the gap.
-pub(super) async fn judge_gap(
-    config: &Config,
-    name: &str,
-    stored: Option<&Checkpoint>,
-    slot: Option<&Slot>,
-    system: &System,
-    replication: &mut Replication,
-    missing_publication: Option<&str>,
-) -> Result<Option<String>> {
-    let gap = match stored {
-        Some(stored) => find_gap(stored, slot, system, replication).await?,
-        None => slot.filter(|slot| slot.invalidated).map(|_| "the server has invalidated the slot".into()),
-    };
-    let gap =
-        gap.or_else(|| stored.and(missing_publication).map(|name| format!("the publication {name} no longer exists")));
-    let expected = config.capture.slot_may_be_gone && slot.is_none();
-    match gap {
-        Some(gap) if !expected && !matches!(config.snapshot.mode, SnapshotMode::WhenNeeded | SnapshotMode::Always) => {
-            Err(fatal!(
-                "slot {name}: {gap}, so changes would be missed; set snapshot.mode=when_needed to make a new slot and read the tables again"
-            ))
-        }
-        gap => Ok(gap),
-    }
-}
-
-/// Sets up the publication and the slot, and decides where the session starts.
-async fn attach(
-    config: &Config,
-    source: &Source,
-    replication: &mut Replication,
-    system: &System,
-    change: &Change,
-    stored: Option<Checkpoint>,
-) -> Result<(Checkpoint, Option<Export>, Occasion)> {
-    let (control, name) = (&source.control, &source.slot);
-    let mut slot = free_slot(config, source).await?;
-    let missing_publication = change.creates.then_some(&*source.publication);
-    let gap = judge_gap(config, name, stored.as_ref(), slot.as_ref(), system, replication, missing_publication).await?;
-    if let Some(gap) = &gap {
-        tracing::warn!("slot {name}: {gap}; starting from a new slot");
-        if slot.take().is_some() {
-            Slot::drop(control, name).await?;
-        }
-    }
-    // The publication must be older than anything that the slot decodes.
-    change.apply(control, &source.server).await?;
-
-    let occasion = match (&stored, &gap) {
-        (None, _) => Occasion::FirstStart,
-        (_, None) => Occasion::Restart,
-        _ => Occasion::AfterGap,
-    };
-    let mut checkpoint = stored.unwrap_or_default();
-    let mut export = None;
-    match slot {
-        None => {
-            let failover = config.capture.slot_failover && !source.temporary;
-            let can_fail_over = source.server.version >= 170_000 && !control.is_standby;
-            if failover && !can_fail_over {
-                tracing::warn!("slot.failover: has no effect here; it needs a primary of PostgreSQL 17 or later");
-            }
-            tracing::info!("creating the slot {name}, which waits for the transactions that are writing now");
-            let created =
-                export.insert(replication.create_slot(name, source.temporary, failover && can_fail_over).await?);
-            checkpoint.position = Position { lsn: created.lsn, ..Position::default() };
-            (checkpoint.state.owns_slot, checkpoint.state.read_through) = (true, Lsn(0));
-        }
-        Some(slot) if occasion == Occasion::FirstStart => {
-            // pgoutput fails on changes from before its publication, which a snapshot covers anyway.
-            let published_from = if change.creates { control.durable_mark().await? } else { Lsn(0) };
-            checkpoint.position.lsn = slot.confirmed.unwrap_or_default().max(published_from);
-        }
-        Some(_) => {}
-    }
-    (checkpoint.state.system, checkpoint.state.timeline) = (system.id.clone(), system.timeline);
-    Ok((checkpoint, export, occasion))
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::preflight::PAGE;
 use super::session::Session;
-use crate::config::{Capture, PublicationMode, SnapshotMode};
+use crate::config::{Capture, PublicationMode, Reattach, SnapshotMode};
 use crate::error::Result;
 use crate::model::inventory::{Divergence, Known, Request};
 use crate::model::{Lsn, Oid, TableName, Visibility};
@@ -28,6 +28,10 @@ pub enum Occasion {
     Restart,
     /// The offset is old, and the slot is new.
     AfterGap,
+    /// The offset is Debezium's, which decides the reads that are owed.
+    Takeover {
+        after_gap: bool,
+    },
     Running,
 }
 
@@ -170,8 +174,15 @@ impl Session {
         dropped.skip(DROPPED_KEPT).copied().collect::<Vec<_>>().into_iter().for_each(|oid| self.ledger.forget(oid));
     }
 
-    fn first_read(&self, late: bool) -> Request {
+    pub(super) fn first_read(&self, late: bool) -> Request {
         Request { folds: true, late, incremental: self.config.snapshot.incremental || late, ..Request::default() }
+    }
+
+    /// Whether a start reads the tables that have been read before.
+    pub(super) fn reads_again(&self, after_gap: bool) -> bool {
+        let mode = self.config.snapshot.mode;
+        self.config.capture.reattach.is_none()
+            && (mode == SnapshotMode::Always || after_gap && mode == SnapshotMode::WhenNeeded)
     }
 
     fn admit(&mut self, shape: &Shape, occasion: Occasion, now: &Visibility) -> Option<Request> {
@@ -194,7 +205,8 @@ impl Session {
         if late {
             tracing::info!("{} is now captured", shape.name);
         }
-        (!covered).then(|| Request { folds: streamed != Some(true), ..self.first_read(late) })
+        (!covered && !matches!(occasion, Occasion::Takeover { .. }))
+            .then(|| Request { folds: streamed != Some(true), ..self.first_read(late) })
     }
 
     async fn revisit(&mut self, shape: &Shape, known: Known, occasion: Occasion) -> Result<Option<Request>> {
@@ -214,26 +226,27 @@ impl Session {
                 break;
             }
         }
-        let mode = self.config.snapshot.mode;
         let again = Request { again: true, blocking: !self.config.snapshot.incremental, ..self.first_read(false) };
         let again = Request { folds: false, ..again };
         Ok(match occasion {
             Occasion::AfterGap if untouched => stored,
             Occasion::AfterGap => {
                 self.ledger.state.progress.remove(&oid);
-                self.ledger.diverge(oid, Divergence::SlotLost);
+                if self.config.capture.reattach != Some(Reattach::NothingMissed) {
+                    self.ledger.diverge(oid, Divergence::SlotLost);
+                }
                 self.ledger.end_job(oid);
                 // A first read that was under way is still owed, even to a table without a key.
                 let unfinished =
                     stored.filter(|request| !request.again).map(|request| Request { folds: false, ..request });
-                unfinished.or(matches!(mode, SnapshotMode::WhenNeeded | SnapshotMode::Always).then_some(again))
+                unfinished.or(self.reads_again(true).then_some(again))
             }
             // Without transactions a crash leaves rows beyond the cursor in the topic, whose deletes must follow them.
             Occasion::Restart if stored.is_some() => {
                 let is_exact = self.config.broker.exactly_once || self.ledger.state.stopped;
                 stored.map(|request| Request { folds: request.folds && is_exact, ..request })
             }
-            Occasion::Restart if mode == SnapshotMode::Always => Some(again),
+            Occasion::Restart if self.reads_again(false) => Some(again),
             _ if returned && !self.ledger.jobs.contains_key(&oid) => {
                 Some(Request { incremental: true, blocking: false, ..again })
             }
@@ -241,7 +254,7 @@ impl Session {
         })
     }
 
-    async fn request_reads(&mut self, mut requests: BTreeMap<Oid, Request>) -> Result<()> {
+    pub(super) async fn request_reads(&mut self, mut requests: BTreeMap<Oid, Request>) -> Result<()> {
         let snapshot = &self.config.snapshot;
         // A read that the offset records is owed whatever the configuration says now: changes have been left to it.
         requests.retain(|oid, _| {

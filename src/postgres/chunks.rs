@@ -181,7 +181,7 @@ impl Connection {
     pub async fn columns_of(&self, query: &str) -> Result<Vec<String>> {
         self.run("BEGIN").await?;
         self.run_as_written("").await?;
-        let statement = self.client.prepare(query).await;
+        let statement = self.heard(self.client.prepare(query)).await;
         self.run("ROLLBACK").await?;
         Ok(statement?.columns().iter().map(|column| column.name().into()).collect())
     }
@@ -207,7 +207,7 @@ impl Connection {
             list(|i| format!("${i}::text[]")),
             list(|i| format!("k{i}"))
         );
-        let rows = self.client.query(&sql, &parameters).await?;
+        let rows = self.heard(self.client.query(&sql, &parameters)).await?;
         let answers = |(i, bound)| {
             Ok((
                 bound,

@@ -124,6 +124,8 @@ impl Connector {
         }
         let mut connection = Connection {
             client,
+            connector: self.clone(),
+            backend: 0,
             closed,
             _driver: driver,
             statements: Mutex::default(),
@@ -131,8 +133,9 @@ impl Connector {
             money_digits: 2,
             own_search_path: String::new(),
         };
-        let facts = "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.scale('0'::pg_catalog.money::numeric), pg_catalog.array_to_json(pg_catalog.current_schemas(false))";
-        let [standby, digits, search_path] = connection.row(&format!("{facts}; {SESSION}")).await?;
+        let facts = "SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(), pg_catalog.scale('0'::pg_catalog.money::numeric), pg_catalog.array_to_json(pg_catalog.current_schemas(false))";
+        let [backend, standby, digits, search_path] = connection.row(&format!("{facts}; {SESSION}")).await?;
+        connection.backend = backend.parse().unwrap_or(0);
         (connection.is_standby, connection.money_digits) = (standby == "t", digits.parse().unwrap_or(2));
         let schemas: Vec<String> = serde_json::from_str(&search_path).unwrap_or_default();
         let schemas: Vec<_> =
@@ -146,6 +149,9 @@ impl Connector {
 
 pub struct Connection {
     pub(super) client: Client,
+    pub(super) connector: Connector,
+    /// The server's process.
+    pub(super) backend: i32,
     closed: watch::Receiver<Option<Error>>,
     _driver: Task<()>,
     statements: Mutex<HashMap<&'static str, Statement>>,
@@ -167,7 +173,7 @@ impl Connection {
     }
 
     pub async fn run(&self, sql: &str) -> Result<()> {
-        Ok(self.client.batch_execute(sql).await?)
+        self.heard(self.client.batch_execute(sql)).await
     }
 
     /// Runs a user's statement with the search path that they expect.
@@ -177,7 +183,7 @@ impl Connection {
 
     /// The first row, as text, with NULL as the empty string.
     pub(super) async fn row<const N: usize>(&self, sql: &str) -> Result<[String; N]> {
-        let first = self.client.simple_query(sql).await?.into_iter().find_map(|message| match message {
+        let first = self.heard(self.client.simple_query(sql)).await?.into_iter().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => {
                 Some(std::array::from_fn(|i| row.try_get(i).ok().flatten().unwrap_or_default().into()))
             }
@@ -195,7 +201,7 @@ impl Connection {
         let known = self.statements.lock().ok().and_then(|statements| statements.get(sql).cloned());
         let statement = match known {
             Some(statement) => statement,
-            None => self.client.prepare(sql).await?,
+            None => self.heard(self.client.prepare(sql)).await?,
         };
         if let Ok(mut statements) = self.statements.lock() {
             statements.entry(sql).or_insert_with(|| statement.clone());
@@ -204,12 +210,13 @@ impl Connection {
             serde_json::from_str(row.try_get(0)?)
                 .map_err(|error| fatal!("PostgreSQL's catalog has an unexpected form: {error}"))
         };
-        self.client.query(&statement, parameters).await?.into_iter().map(parse).collect()
+        self.heard(self.client.query(&statement, parameters)).await?.into_iter().map(parse).collect()
     }
 
     /// A few rows in the text that the stream uses. It is one statement, whatever `query` holds.
     pub(super) async fn copy_rows(&self, query: &str) -> Result<Vec<Vec<Option<String>>>> {
-        let lines: Vec<_> = self.client.copy_out(&format!("COPY ({query}\n) TO STDOUT")).await?.try_collect().await?;
+        let sql = format!("COPY ({query}\n) TO STDOUT");
+        let lines: Vec<_> = self.heard(async { self.client.copy_out(&sql).await?.try_collect().await }).await?;
         lines.iter().map(|line| Ok(copy::parse_line(line)?)).collect()
     }
 }

@@ -10,6 +10,7 @@ pub mod publication;
 pub mod reader;
 pub mod replication;
 pub mod server;
+mod silence;
 pub mod slot;
 pub mod stream;
 mod tls;

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use futures_util::{TryFutureExt, TryStreamExt};
+use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
 use tokio::sync::mpsc;
 
 use super::chunks::Source;
@@ -191,8 +191,11 @@ async fn read_chunk(
     let finds_bounds = !source.key.indexed && !source.key.columns.is_empty();
     let (mut lines, mut last_line, mut rows) = (Vec::new(), 0, 0);
     for sql in source.copies(from, to) {
-        let mut stream = pin!(connection.client.copy_out(&sql).await?);
-        while let Some(line) = stream.try_next().await? {
+        let mut stream = pin!(connection.heard(connection.client.copy_out(&sql)).await?);
+        while let Some(line) = match stream.try_next().now_or_never() {
+            Some(ready) => ready?,
+            None => connection.heard(stream.try_next()).await?,
+        } {
             // A piece goes out only once another row follows, so that a table's last piece has rows.
             let is_full = lines.len() >= PIECE_BYTES;
             let mut reached = None;

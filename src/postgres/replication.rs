@@ -1,6 +1,8 @@
 //! A replication connection before streaming starts. tokio-postgres has no replication mode, so
 //! this speaks the protocol through its codec crate.
 
+use std::time::Duration;
+
 use bytes::{Buf, BytesMut};
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::{ErrorResponseBody, Message};
@@ -15,9 +17,6 @@ use crate::error::{Error, Result, fatal, transient};
 use crate::model::{Lsn, quote};
 use crate::wire::stream;
 
-/// The server's patience with a silent client, and pgwake's with a silent server.
-pub(super) const SILENCE_SECONDS: u64 = 60;
-
 pub(super) fn broken(error: std::io::Error) -> Error {
     transient!("the replication connection to PostgreSQL failed: {error}")
 }
@@ -26,11 +25,15 @@ pub struct Replication {
     pub(super) socket: Box<dyn Socket>,
     pub(super) input: BytesMut,
     pub(super) pace: Pace,
+    /// The server's patience with a silent client, and pgwake's with a silent server.
+    pub(super) silence: Duration,
 }
 
 pub struct System {
     pub id: String,
     pub timeline: u32,
+    /// How far the log is flushed.
+    pub end: Lsn,
 }
 
 /// A snapshot that other sessions may import until this connection runs its next command.
@@ -47,9 +50,9 @@ impl Replication {
 
     async fn open(connector: &Connector) -> Result<Self> {
         let Login { socket, input, tuned: pace, .. } = Login::open(connector, true, Pace::of).await?;
-        let mut this = Self { socket, input, pace };
+        let mut this = Self { socket, input, pace, silence: connector.database.silence };
         this.results().await.map_err(with_remedy)?;
-        this.query(&format!("{SESSION}; SET wal_sender_timeout = '{SILENCE_SECONDS}s'")).await?;
+        this.query(&format!("{SESSION}; SET wal_sender_timeout = {}", this.silence.as_millis())).await?;
         Ok(this)
     }
 
@@ -107,7 +110,16 @@ impl Replication {
         }
     }
 
+    pub(super) fn silent(&self) -> Error {
+        transient!("PostgreSQL has been silent on the replication connection for {} seconds", self.silence.as_secs())
+    }
+
     async fn query(&mut self, command: &str) -> Result<Vec<String>> {
+        let silence = self.silence.max(Duration::from_secs(10));
+        tokio::time::timeout(silence, self.long_query(command)).await.unwrap_or_else(|_| Err(self.silent()))
+    }
+
+    async fn long_query(&mut self, command: &str) -> Result<Vec<String>> {
         self.send(|out| frontend::query(command, out)).await?;
         self.results().await
     }
@@ -123,7 +135,9 @@ impl Replication {
             }
         };
         match &self.query("IDENTIFY_SYSTEM").await.map_err(pooled)?[..] {
-            [id, timeline, ..] => Ok(System { id: id.clone(), timeline: timeline.parse().unwrap_or(1) }),
+            [id, timeline, end, ..] => {
+                Ok(System { id: id.clone(), timeline: timeline.parse().unwrap_or(1), end: end.parse()? })
+            }
             _ => Err(crate::wire::Malformed.into()),
         }
     }
@@ -146,8 +160,9 @@ impl Replication {
     pub async fn create_slot(&mut self, name: &str, temporary: bool, failover: bool) -> Result<Export> {
         let lifetime = if temporary { "TEMPORARY " } else { "" };
         let options = if failover { "(SNAPSHOT 'export', FAILOVER true)" } else { "EXPORT_SNAPSHOT" };
-        let row =
-            self.query(&format!("CREATE_REPLICATION_SLOT {} {lifetime}LOGICAL pgoutput {options}", quote(name))).await;
+        let row = self
+            .long_query(&format!("CREATE_REPLICATION_SLOT {} {lifetime}LOGICAL pgoutput {options}", quote(name)))
+            .await;
         match &row.map_err(|error| error.context(format!("cannot create the replication slot {name}")))?[..] {
             [_, lsn, snapshot, ..] => Ok(Export { lsn: lsn.parse()?, snapshot: snapshot.clone() }),
             _ => Err(crate::wire::Malformed.into()),

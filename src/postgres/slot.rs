@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{Connection, literal};
 use crate::error::{Result, fatal};
-use crate::model::Lsn;
+use crate::model::{Lsn, SlotUse};
 
 #[derive(Deserialize)]
 pub struct Slot {
@@ -18,12 +18,15 @@ pub struct Slot {
     pub confirmed: Option<Lsn>,
     /// The server has removed WAL or catalog rows that it needs.
     pub invalidated: bool,
+    /// It is a standby's copy of a failover slot, and cannot be read before a promotion.
+    pub is_copy: bool,
 }
 
 impl Slot {
     pub async fn find(connection: &Connection, name: &str) -> Result<Option<Self>> {
         const SQL: &str = "
             SELECT json_build_object('plugin', plugin, 'in_this_database', database = current_database(),
+                'is_copy', pg_is_in_recovery() AND to_jsonb(s) ->> 'synced' IS NOT DISTINCT FROM 'true',
                 'holder', active_pid, 'confirmed', confirmed_flush_lsn - '0/0',
                 'invalidated', wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
                     OR to_jsonb(s) ->> 'conflicting' IS NOT DISTINCT FROM 'true')::text
@@ -32,7 +35,7 @@ impl Slot {
         match (&slot.plugin, slot.in_this_database) {
             (Some(plugin), Some(true)) if plugin == "pgoutput" => Ok(Some(slot)),
             (Some(plugin), Some(true)) => Err(fatal!(
-                "the slot {name} uses the plug-in {plugin}, and pgwake reads only pgoutput; choose a new slot.name and name, which takes a new snapshot, then drop the old slot"
+                "the slot {name} uses the plug-in {plugin}, and pgwake reads only pgoutput; to keep your place, create the publication and a pgoutput slot while Debezium still runs (SELECT pg_create_logical_replication_slot('{name}_pgoutput', 'pgoutput');), let Debezium publish some later change, stop it, and set slot.name={name}_pgoutput; or choose a new slot.name and name, which takes a new snapshot. Then drop the old slot"
             )),
             _ => Err(fatal!("the slot {name} is physical, or belongs to another database; choose another slot.name")),
         }
@@ -48,6 +51,15 @@ impl Slot {
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
+    }
+
+    pub async fn usage(connection: &Connection, name: &str) -> Result<Option<SlotUse>> {
+        const SQL: &str = "
+            SELECT json_build_object('retained', greatest(log.at - restart_lsn, 0), 'lag', greatest(log.at - confirmed_flush_lsn, 0),
+                'headroom', safe_wal_size, 'is_lost', wal_status IS NOT DISTINCT FROM 'lost')::text
+            FROM pg_replication_slots, (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END AS at) log
+            WHERE slot_name = $1::text";
+        Ok(connection.json(SQL, &[&name]).await?.pop())
     }
 
     pub async fn drop(connection: &Connection, name: &str) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A streaming replication connection. A task of its own reads ahead by a bounded amount, and keeps
 //! reporting to the server however long the reader of the stream takes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,9 +11,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::Task;
-use super::replication::{Replication, SILENCE_SECONDS, broken, from_response};
+use super::replication::{Replication, broken, from_response};
 use crate::error::{Error, Result, transient};
 use crate::model::Lsn;
+use crate::vitals::Vitals;
 use crate::wire::stream::{self, Frame};
 
 const BLOCK_BYTES: usize = 256 << 10;
@@ -29,12 +31,24 @@ pub struct Stream {
 
 impl Stream {
     /// The slot is confirmed up to the value in `committed`, and never beyond.
-    pub fn new(connection: Replication, committed: watch::Receiver<Lsn>, status_interval: Duration) -> Self {
+    pub fn new(
+        connection: Replication,
+        committed: watch::Receiver<Lsn>,
+        status_interval: Duration,
+        vitals: Arc<Vitals>,
+    ) -> Self {
         let (sender, blocks) = mpsc::channel(BLOCKS);
         let (close, closing) = oneshot::channel();
-        let interval = status_interval.clamp(CONFIRM_PAUSE, Duration::from_secs(SILENCE_SECONDS / 6));
-        let pump =
-            Pump { connection, committed, interval, confirmed: Lsn(0), reported_at: Instant::now(), asked: true };
+        let interval = status_interval.min(connection.silence / 6).max(CONFIRM_PAUSE);
+        let pump = Pump {
+            connection,
+            committed,
+            interval,
+            confirmed: Lsn(0),
+            reported_at: Instant::now(),
+            asked: true,
+            vitals,
+        };
         Self { blocks, close, pump: Task::spawn(pump.run(sender, closing)) }
     }
 
@@ -66,11 +80,13 @@ struct Pump {
     reported_at: Instant,
     /// The server wants a report.
     asked: bool,
+    vitals: Arc<Vitals>,
 }
 
 impl Pump {
     async fn run(mut self, blocks: mpsc::Sender<Bytes>, mut closing: oneshot::Receiver<()>) -> Result<()> {
-        let silence = Duration::from_secs(SILENCE_SECONDS);
+        let silence = self.connection.silence;
+        self.vitals.lock().is_connected = Some(true);
         let mut heard_at = Instant::now();
         let mut ready = self.split()?;
         let mut sink_lives = true;
@@ -82,8 +98,11 @@ impl Pump {
                 biased;
                 _ = &mut closing => return self.finish().await,
                 () = sleep_until(report_at) => {
-                    if ready.is_none() && heard_at.elapsed() > silence {
-                        return Err(transient!("PostgreSQL has sent nothing on the replication connection for {SILENCE_SECONDS} seconds"));
+                    // A server that is busy decoding answers only after half of that time.
+                    let unheard = if ready.is_none() { heard_at.elapsed() } else { Duration::ZERO };
+                    self.vitals.lock().is_connected = Some(unheard < silence * 2 / 3);
+                    if unheard > silence {
+                        return Err(self.connection.silent());
                     }
                     self.report(heard_at.elapsed() >= self.interval).await?;
                 }

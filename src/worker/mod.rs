@@ -56,7 +56,6 @@ struct Post {
 }
 
 /// A connector as any worker sees it.
-#[expect(dead_code, reason = "for metrics")]
 pub struct Connector {
     pub name: String,
     /// `topic.prefix`.
@@ -73,7 +72,6 @@ pub struct Connector {
     is_current: bool,
 }
 
-#[expect(dead_code, reason = "for metrics")]
 pub struct Overview {
     pub connectors: Vec<Connector>,
     /// Some connector of the group has no owner.

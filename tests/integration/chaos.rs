@@ -37,7 +37,7 @@ const WRITES: &[&str] = &[
     "UPDATE unindexed SET k = nullif($b / 100 * 100, 0) WHERE ctid = (SELECT ctid FROM unindexed WHERE k = $a / 10 * 10 LIMIT 1)",
 ];
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 

@@ -14,6 +14,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from .stack import DATA, BenchError, Stack
 
 Settings = dict[str, str]
+WORKER = Path(__file__).parents[1] / "connect-worker"
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Debezium:
         ]
         # In a session of its own the worker outlives Ctrl-C, until its connector has been deleted.
         with subprocess.Popen(
-            [Path(__file__).with_name("worker"), stack.folder / group, *properties],
+            [WORKER, stack.folder / group, *properties],
             env=os.environ | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

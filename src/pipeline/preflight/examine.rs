@@ -10,7 +10,7 @@ use crate::error::{Kind, Result, fatal};
 use crate::findings::Findings;
 use crate::kafka::Cluster;
 use crate::model::checkpoint::Checkpoint;
-use crate::pipeline::{blocking, startup};
+use crate::pipeline::{attach, blocking, takeover};
 use crate::registry::Registry;
 
 /// Another producer's open transaction hides the offset for as long as it lasts.
@@ -91,11 +91,20 @@ async fn compare(config: &Config, seen: &mut Seen, stored: Option<&Checkpoint>, 
     let creates = seen.tables.as_ref().is_some_and(|(preflight, _)| preflight.change.creates);
     let missing_publication = creates.then_some(&*config.capture.publication);
     let name = &config.capture.slot;
-    match startup::judge_gap(config, name, stored, slot.as_ref(), system, replication, missing_publication).await? {
+    let from_slot = if stored.is_none() { takeover::without_offset(config, slot.as_ref())? } else { None };
+    let stored = stored.or(from_slot.as_ref());
+    match attach::judge_gap(config, name, stored, slot.as_ref(), system, replication, missing_publication).await? {
         Some(gap) => findings.warnings.push(format!("slot {name}: {gap}; a start would make a new slot")),
+        None if from_slot.is_some() => findings.notes.push("a start would go on from the slot, with no snapshot".into()),
+        None if stored.is_some_and(|stored| stored.is_debeziums() && stored.in_first_snapshot()) => findings.warnings.push(
+            "Debezium had not finished its snapshot, so a start would take it again, and mark tables without a key as diverged".into(),
+        ),
+        None if stored.is_some_and(Checkpoint::is_debeziums) => {
+            findings.notes.push("a start would take over from Debezium's offset, with no snapshot".into());
+        }
         None if stored.is_some() => findings.notes.push("the slot still has every change after the offset".into()),
         None if slot.is_some() && config.snapshot.mode != SnapshotMode::NoData => findings.warnings.push(format!(
-            "the slot {name} exists, but there is no offset, so a start would read the tables again; to go on from a Kafka Connect worker's offset, give its name and offset.storage.topic"
+            "the slot {name} exists, but there is no offset, so a start would read the tables again; to go on from a Kafka Connect worker's offset, give its name and offset.storage.topic; to go on from the slot, set takeover.from.slot=true"
         )),
         None => {}
     }

@@ -79,6 +79,28 @@ impl Worker {
         self.send(200, &format!("GET {path}"))
     }
 
+    /// Waits until `/health` has this status, and a message with the phrase.
+    #[track_caller]
+    pub fn wait_for_health(&self, status: u16, phrase: &str) {
+        self.process.wait_until(&format!("health {status} with {phrase:?}"), || {
+            let (code, reply) = self.call("GET", "/health", None);
+            code == status && reply["message"].as_str().unwrap().contains(phrase)
+        });
+    }
+
+    pub fn metrics(&self) -> String {
+        let (status, reply) = exchange(self.connect(), "GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        assert!(status == 200 && !reply.contains(&env("PGPASSWORD")), "{reply}");
+        reply.split_once("\r\n\r\n").unwrap().1.into()
+    }
+
+    /// The first sample of a metric. Some of its labels may follow the name, as in `name{a="b"`.
+    pub fn metric(&self, start: &str) -> Option<f64> {
+        let is_meant =
+            |line: &&str| line.strip_prefix(start).is_some_and(|rest| rest.starts_with([' ', '{', ',', '}']));
+        self.metrics().lines().find(is_meant).map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+    }
+
     /// Waits for the connector's state, and gives its status.
     #[track_caller]
     pub fn wait_for_state(&self, name: &str, state: &str) -> Value {

@@ -1,10 +1,10 @@
 //! A database, a connector's configuration and its topics, private to one test.
 
 pub mod api;
-#[allow(dead_code)]
 pub mod broker;
 pub mod fold;
 pub mod process;
+pub mod proxy;
 pub mod server;
 pub mod topics;
 pub mod writers;
@@ -114,6 +114,12 @@ impl Case {
     pub fn with(mut self, settings: &[(&str, &str)]) -> Self {
         self.config.extend(settings.iter().map(|(key, value)| (key.to_string(), value.to_string())));
         self
+    }
+
+    /// From now on the database is on this server. The configuration stays as it is.
+    pub fn move_to(&mut self, port: u16) {
+        self.port = port;
+        self.client = self.connect().into();
     }
 
     /// Another session in the database.

@@ -18,6 +18,24 @@ pub fn free_port() -> u16 {
         .unwrap()
 }
 
+/// Another consumer of the case's slot, which confirms nothing and ends with this value.
+pub fn hold_slot(case: &super::Case) -> impl Sized + use<> {
+    struct Holder(std::process::Child);
+    impl Drop for Holder {
+        fn drop(&mut self) {
+            let _ = (self.0.kill(), self.0.wait());
+        }
+    }
+    let name = &case.name;
+    let mut command = Command::new(PathBuf::from(env("PG_BIN")).join("pg_recvlogical"));
+    command.args(["--start", "-d", name, "-S", name, "-s", "0", "-F", "0", "-f", "/dev/null"]);
+    let holder =
+        Holder(command.args(["-o", "proto_version=1", "-o", "publication_names=dbz_publication"]).spawn().unwrap());
+    let active = format!("SELECT count(*) FROM pg_replication_slots WHERE slot_name = '{name}' AND active");
+    super::wait_until("the slot's holder", || case.number(&active) == 1);
+    holder
+}
+
 pub struct Server {
     pub port: u16,
     folder: tempfile::TempDir,

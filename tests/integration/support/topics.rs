@@ -1,6 +1,8 @@
 //! Kafka as a `read_committed` consumer sees it, decoded by apache-avro.
 
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::{Arc, LazyLock, Mutex, Once};
 use std::time::Duration;
 
@@ -26,11 +28,25 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn settings() -> ClientConfig {
     let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", env("KAFKA_BOOTSTRAP_SERVERS"));
+    config.set(
+        "bootstrap.servers",
+        CLUSTER.with(|servers| servers.get_or_init(|| env("KAFKA_BOOTSTRAP_SERVERS")).clone()),
+    );
     config
 }
 
+/// Makes this test's thread read other brokers than the shared one. To be called before anything else here.
+pub fn use_cluster(servers: &str) {
+    CLUSTER.with(|cluster| cluster.set(servers.into())).unwrap();
+}
+
+fn admin() -> Rc<AdminClient<DefaultClientContext>> {
+    ADMIN.with(Rc::clone)
+}
+
 thread_local! {
+    static CLUSTER: OnceCell<String> = const { OnceCell::new() };
+    static ADMIN: Rc<AdminClient<DefaultClientContext>> = Rc::new(settings().create().unwrap());
     static CONSUMER: BaseConsumer = settings()
         .set("group.id", "tests")
         .set("isolation.level", "read_committed")
@@ -42,8 +58,6 @@ thread_local! {
         .create()
         .unwrap();
 }
-
-static ADMIN: LazyLock<AdminClient<DefaultClientContext>> = LazyLock::new(|| settings().create().unwrap());
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -74,11 +88,11 @@ impl Record {
 
 /// 0 if the topic does not exist.
 pub fn partitions(topic: &str) -> usize {
-    ADMIN.inner().fetch_metadata(Some(topic), TIMEOUT).expect("Kafka is running").topics()[0].partitions().len()
+    admin().inner().fetch_metadata(Some(topic), TIMEOUT).expect("Kafka is running").topics()[0].partitions().len()
 }
 
 pub fn names(contains: &str) -> Vec<String> {
-    let metadata = ADMIN.inner().fetch_metadata(None, TIMEOUT).unwrap();
+    let metadata = admin().inner().fetch_metadata(None, TIMEOUT).unwrap();
     let mut names: Vec<_> =
         metadata.topics().iter().map(|topic| topic.name().to_string()).filter(|name| name.contains(contains)).collect();
     names.sort();
@@ -89,12 +103,12 @@ pub fn create(topic: &str, partitions: i32, configs: &[(&str, &str)]) {
     let new = configs
         .iter()
         .fold(NewTopic::new(topic, partitions, TopicReplication::Fixed(1)), |new, (key, value)| new.set(key, value));
-    block_on(ADMIN.create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    block_on(admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
     wait_until("the topic", || self::partitions(topic) > 0);
 }
 
 pub fn setting(topic: &str, key: &str) -> String {
-    let described = block_on(ADMIN.describe_configs([&ResourceSpecifier::Topic(topic)], &AdminOptions::new()))
+    let described = block_on(admin().describe_configs([&ResourceSpecifier::Topic(topic)], &AdminOptions::new()))
         .unwrap()
         .remove(0)
         .unwrap();
@@ -108,10 +122,46 @@ pub fn produce(topic: &str, key: &str, value: &str) {
     producer.flush(TIMEOUT).unwrap();
 }
 
-/// With `last`, only that many offsets from the end of each partition.
+/// Writes the keys and values of records, in order, to the partitions that they name.
+pub fn copy(topic: &str, records: impl IntoIterator<Item = Record>) {
+    let producer: BaseProducer = settings().set("enable.idempotence", "true").create().unwrap();
+    wait_for("the topic's leader", || producer.client().fetch_watermarks(topic, 0, TIMEOUT).ok());
+    for Record { partition, key, value, .. } in records {
+        let mut record = BaseRecord::to(topic).partition(partition);
+        (record.key, record.payload) = (key.as_ref(), value.as_ref());
+        producer.send(record).unwrap();
+    }
+    producer.flush(TIMEOUT).unwrap();
+}
+
+/// Whether every replica of every partition has caught up.
+pub fn are_in_sync() -> bool {
+    admin().inner().fetch_metadata(None, Duration::from_secs(2)).is_ok_and(|all| {
+        all.topics().iter().flat_map(|topic| topic.partitions()).all(|it| it.isr().len() == it.replicas().len())
+    })
+}
+
+/// The records of a topic that is too large to hold, and the distinct keys among them.
+pub fn count_keys(topic: &str) -> (u64, u64) {
+    let (mut records, mut keys) = (0, HashSet::new());
+    visit(topic, None, |record| {
+        records += 1;
+        keys.insert(record.key.unwrap()[5..].iter().fold(0_u64, |number, &byte| number << 8 | u64::from(byte)));
+    });
+    (records, keys.len() as u64)
+}
+
 fn read_from(topic: &str, last: Option<i64>) -> Vec<Record> {
+    let mut records = Vec::new();
+    visit(topic, last, |record| records.push(record));
+    records.sort_by_key(|record| record.partition);
+    records
+}
+
+/// With `last`, only that many offsets from the end of each partition.
+fn visit(topic: &str, last: Option<i64>, mut take: impl FnMut(Record)) {
     CONSUMER.with(|consumer| {
-        let (mut list, mut records) = (TopicPartitionList::new(), Vec::new());
+        let mut list = TopicPartitionList::new();
         for partition in 0..partitions(topic) as i32 {
             let (low, high) =
                 wait_for("the partition's leader", || consumer.fetch_watermarks(topic, partition, TIMEOUT).ok());
@@ -135,7 +185,7 @@ fn read_from(topic: &str, last: Option<i64>) -> Vec<Record> {
                         .into_iter()
                         .flat_map(Headers::iter)
                         .map(|header| (header.key.into(), header.value.map(text)));
-                    records.push(Record {
+                    take(Record {
                         partition: message.partition(),
                         timestamp: message.timestamp().to_millis().unwrap(),
                         key: message.key().map(Vec::from),
@@ -148,9 +198,7 @@ fn read_from(topic: &str, last: Option<i64>) -> Vec<Record> {
             }
         }
         consumer.unassign().unwrap();
-        records.sort_by_key(|record| record.partition);
-        records
-    })
+    });
 }
 
 pub fn read(topic: &str) -> Vec<Record> {

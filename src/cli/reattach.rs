@@ -1,0 +1,45 @@
+//! `pgwake reattach`: one short session that accepts a gap, and reads no table again.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::{Settings, print};
+use crate::config::{Purpose, Reattach};
+use crate::error::Result;
+use crate::kafka::Cluster;
+use crate::pipeline::{self, Output};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The connector's configuration. The connector must be stopped
+    file: PathBuf,
+    /// Nothing was written between the connector's last change and the new slot, so no table is marked as diverged
+    #[arg(long)]
+    nothing_missed: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<()> {
+    let (_, mut config) = arguments.settings.load(&arguments.file, Purpose::Publish)?;
+    let capture = &mut config.capture;
+    capture.reattach = Some(if arguments.nothing_missed { Reattach::NothingMissed } else { Reattach::AfterLoss });
+    (capture.slot_patience, capture.drop_slot_on_stop) = (Duration::from_secs(2), false);
+    let (slot, cluster) = (capture.slot.clone(), Cluster::new(&config));
+    let (stopper, stop) = watch::channel(false);
+    // As a retry, it waits for the slot before it fences anyone.
+    let started = || stopper.send_modify(|stop| *stop = true);
+    pipeline::run(Arc::new(config), cluster, Output::Kafka, true, Arc::default(), stop, started).await?;
+    let outcome = match (*stopper.borrow(), arguments.nothing_missed) {
+        (false, _) => "nothing to do: a start would miss no change".into(),
+        (true, true) => format!("the connector now goes on from the slot {slot}; start it"),
+        (true, false) => format!(
+            "the connector now goes on from the slot {slot}, and its tables are marked as diverged; start it, then run: pgwake verify --repair {}",
+            arguments.file.display()
+        ),
+    };
+    print(&format!("{outcome}\n")).map(drop)
+}

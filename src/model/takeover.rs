@@ -1,0 +1,140 @@
+//! An offset that Debezium wrote, as the checkpoint from which pgwake goes on.
+//!
+//! Debezium stores the position of its last record, `lsn`, beside the end of the last commit that it
+//! saw before that record, `lsn_commit`. Transactions interleave in the log, so only `lsn_commit` is
+//! a place to stream from, and `lsn` says something only about the transaction `txId`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::checkpoint::{Checkpoint, State};
+use super::inventory::is_default;
+use super::{Lsn, Position};
+
+/// Kept in the offset until the stream has passed everything that Debezium may have published.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Takeover {
+    /// The transaction that Debezium had begun. Its changes below `change` are published.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub xid: Option<u32>,
+    pub change: Lsn,
+    /// The end of the log at the takeover.
+    pub until: Lsn,
+    /// The inventory records these from the first commit on.
+    #[serde(skip)]
+    pub owed: Owed,
+}
+
+/// The reads that Debezium had not finished.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Owed {
+    #[default]
+    Nothing,
+    FirstSnapshot,
+    /// The tables of an incremental snapshot, each with its condition.
+    Again(Vec<(String, Option<String>)>),
+    /// A blocking snapshot, whose tables the offset does not name.
+    Unnamed,
+}
+
+impl Takeover {
+    /// The position stays at zero if only the slot knows it.
+    pub fn checkpoint(self, lsn: Lsn) -> Checkpoint {
+        Checkpoint {
+            position: Position { lsn, ..Position::default() },
+            state: State { takeover: Some(self), ..State::default() },
+            ..Checkpoint::default()
+        }
+    }
+
+    pub fn read(offset: &Value) -> Result<Checkpoint, String> {
+        let number = |field: &str| match &offset[field] {
+            Value::Null => Ok(None),
+            value => value.as_u64().map(Some).ok_or(format!("{field} is not a position or a transaction id")),
+        };
+        let change = Lsn(number("lsn")?.ok_or("it has no lsn")?);
+        let owed = owed(offset);
+        // Before 2.2 there is no messageType, and only lsn_proc tells a change from a snapshot's row.
+        let is_inside = match offset["messageType"].as_str() {
+            Some(kind) => kind != "COMMIT",
+            None => number("lsn_proc")?.is_some() && number("lsn_commit")? != Some(change.0),
+        };
+        let xid = number("txId")?.filter(|_| is_inside && owed != Owed::FirstSnapshot).map(|xid| xid as u32);
+        Ok(Self { xid, change, until: Lsn(0), owed }.checkpoint(Lsn(number("lsn_commit")?.unwrap_or(0))))
+    }
+}
+
+fn owed(offset: &Value) -> Owed {
+    let is_complete = offset["snapshot_completed"] == true || offset["last_snapshot_record"] == true;
+    match (&offset["snapshot"], offset["incremental_snapshot_collections"].as_str()) {
+        (kind, _) if (kind == "INITIAL" || kind == true || kind == "true") && !is_complete => Owed::FirstSnapshot,
+        (_, Some(list)) if !list.is_empty() => Owed::Again(collections(list)),
+        (kind, _) if kind == "BLOCKING" && !is_complete => Owed::Unnamed,
+        _ => Owed::Nothing,
+    }
+}
+
+/// A JSON list, or before 2.1 names with commas between them.
+fn collections(list: &str) -> Vec<(String, Option<String>)> {
+    let Ok(Value::Array(entries)) = serde_json::from_str(list) else {
+        return list.split(',').map(|name| (name.trim().into(), None)).collect();
+    };
+    let entry = |entry: &Value| {
+        let field = |name: &str| entry[format!("incremental_snapshot_collections_{name}")].as_str().map(String::from);
+        Some((field("id")?, field("additional_condition").filter(|filter| !filter.trim().is_empty())))
+    };
+    entries.iter().filter_map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(offset: &Value) -> (u64, Option<u32>, Owed) {
+        let checkpoint = Takeover::read(offset).unwrap();
+        let takeover = checkpoint.state.takeover.unwrap();
+        (checkpoint.position.lsn.0, takeover.xid, takeover.owed)
+    }
+
+    #[test]
+    fn the_stream_starts_at_the_last_commit_even_if_the_change_is_older() {
+        let offset = json!({ "lsn_proc": 52, "messageType": "INSERT", "lsn_commit": 84, "lsn": 52, "txId": 731 });
+        assert_eq!(read(&offset), (84, Some(731), Owed::Nothing));
+        let offset = json!({ "lsn_proc": 84, "messageType": "COMMIT", "lsn_commit": 84, "lsn": 84, "txId": 731 });
+        assert_eq!(read(&offset), (84, None, Owed::Nothing));
+        assert_eq!(read(&json!({ "lsn": 84, "txId": 731 })), (0, None, Owed::Nothing));
+    }
+
+    #[test]
+    fn unfinished_snapshots_of_each_release_are_owed() {
+        let owed = |mut offset: Value| {
+            offset["lsn"] = 1.into();
+            read(&offset).2
+        };
+        assert_eq!(owed(json!({ "snapshot": "INITIAL", "snapshot_completed": false })), Owed::FirstSnapshot);
+        assert_eq!(owed(json!({ "snapshot": "INITIAL", "snapshot_completed": true })), Owed::Nothing);
+        assert_eq!(owed(json!({ "snapshot": true, "last_snapshot_record": false })), Owed::FirstSnapshot);
+        assert_eq!(owed(json!({ "snapshot": true, "last_snapshot_record": true })), Owed::Nothing);
+        let list = json!([{
+            "incremental_snapshot_collections_id": "public.a",
+            "incremental_snapshot_collections_additional_condition": "id > 5",
+        }]);
+        assert_eq!(
+            owed(json!({ "snapshot": "INCREMENTAL", "incremental_snapshot_collections": list.to_string() })),
+            Owed::Again(vec![("public.a".into(), Some("id > 5".into()))])
+        );
+        assert_eq!(
+            owed(json!({ "incremental_snapshot_collections": "public.a,public.b" })),
+            Owed::Again(vec![("public.a".into(), None), ("public.b".into(), None)])
+        );
+    }
+
+    #[test]
+    fn what_is_no_offset_of_debeziums_is_refused() {
+        for offset in [json!({}), json!([]), json!({ "lsn": "0/16" }), json!({ "lsn": 1, "lsn_commit": -1 })] {
+            assert!(Takeover::read(&offset).is_err(), "{offset}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Keeping the vitals in step with a session.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::session::Session;
+use crate::config::Config;
+use crate::error::{Error, Kind};
+use crate::postgres::slot::Slot;
+use crate::postgres::{Connection, Connector};
+use crate::vitals::{Reads, Vitals};
+
+const INTERVAL: Duration = Duration::from_secs(3);
+const RESTING_INTERVAL: Duration = Duration::from_secs(30);
+const STALL: Duration = Duration::from_secs(30);
+
+/// Reads what the slot holds back, again and again, whatever the session is waiting for. Ends only
+/// when the connection closes or goes silent.
+pub async fn server(control: Arc<Connection>, slot: String, vitals: Arc<Vitals>) -> Error {
+    let readings = async {
+        loop {
+            match Slot::usage(&control, &slot).await {
+                Ok(usage) => vitals.lock().slot = usage,
+                Err(error) if error.kind == Kind::Transient && !error.has_sqlstate("") => return error,
+                // The question may fall into a transaction of the session's that has failed.
+                Err(_) => {}
+            }
+            tokio::time::sleep(INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        error = control.closed() => error,
+        error = readings => error,
+    }
+}
+
+/// A connector that is paused, has failed or waits to try again still holds WAL. So its slot is
+/// read now and then, until the next session begins or nobody can see the readings any more.
+pub fn slot_at_rest(config: Arc<Config>, vitals: &Arc<Vitals>) {
+    let (sessions, vitals) = (vitals.lock().sessions, Arc::downgrade(vitals));
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(RESTING_INTERVAL).await;
+            let Some(vitals) = vitals.upgrade().filter(|vitals| vitals.lock().sessions == sessions) else { return };
+            let usage = async {
+                let (_, connection) = Connector::choose(&config.database, "pgwake metrics").await?;
+                Slot::usage(&connection, &config.capture.slot).await
+            };
+            let usage = usage.await.ok().flatten();
+            vitals.lock().slot = usage;
+        }
+    });
+}
+
+impl Session {
+    /// Says so if a snapshot has long been unable to go on, or has long kept the stream waiting.
+    pub(super) fn report_stall(&mut self) {
+        let (position, jobs) = (self.ledger.position.lsn, &self.ledger.jobs);
+        let mut obstacles = jobs.values().filter_map(|job| job.obstacle.as_ref());
+        if let Some((_, why)) = obstacles.find(|(since, _)| since.elapsed() >= STALL && !self.ledger.state.paused) {
+            self.publisher.vitals.note_stall(why.clone());
+        }
+        let windows = jobs.values().filter(|_| self.rounds.is_idle() && !self.rounds.is_shared());
+        let mut marks = windows.filter_map(|job| Some((&job.name, job.scan.progress.window.as_ref()?.mark)));
+        let why = match (marks.next(), self.rounds.target.as_ref().filter(|_| self.follower.waiting)) {
+            (Some((name, mark)), _) => {
+                format!("{name}: the snapshot waits for the stream to reach {mark}, but it stands at {position}")
+            }
+            (_, Some(target)) => format!(
+                "{}: the stream waits at {position} until the snapshot has published a row that has changed",
+                target.shape.name
+            ),
+            _ => return self.rounds.stalled = None,
+        };
+        self.rounds.stalled.take_if(|(at, _)| *at != position);
+        let waited = self.rounds.stalled.get_or_insert((position, tokio::time::Instant::now())).1.elapsed();
+        if waited >= STALL {
+            if waited.as_secs().is_multiple_of(STALL.as_secs()) {
+                tracing::warn!("{why}");
+            }
+            self.publisher.vitals.note_stall(why);
+        }
+    }
+
+    pub(super) fn report_tables(&self) {
+        let (readings, remaining) = (&mut *self.publisher.vitals.lock(), self.ledger.jobs.len());
+        readings.tables = self.ledger.shared_tables();
+        let reads = &mut readings.reads;
+        if remaining > 0 && (reads.began.is_none() || reads.ended.is_some()) {
+            *reads = Reads { began: Some(Instant::now()), ..Reads::default() };
+        }
+        reads.tables += remaining.saturating_sub(reads.remaining);
+        (reads.remaining, reads.is_paused) = (remaining, self.ledger.state.paused && remaining > 0);
+        reads.ended = reads.ended.or(reads.began.filter(|_| remaining == 0).map(|_| Instant::now()));
+    }
+}

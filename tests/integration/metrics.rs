@@ -1,0 +1,77 @@
+//! `/metrics`, and the files that query it.
+
+use std::collections::BTreeSet;
+
+use crate::support::Case;
+use crate::support::api::Worker;
+
+const FAMILIES: [&str; 4] = ["pgwake_", "debezium_metrics_", "kafka_", "process_"];
+const ALERTS: &str = include_str!("../../docker/monitoring/alerts.yml");
+const DASHBOARD: &str = include_str!("../../docker/monitoring/dashboard.json");
+const MANUAL: &str = include_str!("../../docs/metrics.md");
+
+/// What Debezium's and Strimzi's published dashboards ask for.
+const OTHERS: &str = "debezium_metrics_Connected debezium_metrics_MilliSecondsSinceLastEvent
+    debezium_metrics_TotalNumberOfEventsSeen debezium_metrics_NumberOfEventsSkipped debezium_metrics_TotalTableCount
+    debezium_metrics_RemainingTableCount debezium_metrics_RowsScanned debezium_metrics_SnapshotRunning
+    debezium_metrics_SnapshotCompleted debezium_metrics_SnapshotAborted debezium_metrics_MilliSecondsBehindSource
+    debezium_metrics_NumberOfErroneousEvents debezium_metrics_NumberOfEventsFiltered
+    debezium_metrics_NumberOfCommittedTransactions debezium_metrics_QueueRemainingCapacity
+    debezium_metrics_QueueTotalCapacity debezium_metrics_SnapshotDurationInSeconds kafka_connect_connector_status
+    kafka_connect_connector_task_status kafka_connect_worker_connector_count kafka_connect_worker_task_count
+    kafka_connect_worker_connector_running_task_count kafka_connect_worker_connector_failed_task_count
+    kafka_connect_worker_connector_paused_task_count kafka_connect_worker_connector_unassigned_task_count
+    kafka_connect_worker_connector_destroyed_task_count kafka_connect_task_error_total_record_failures
+    kafka_connect_worker_rebalance_rebalancing kafka_producer_outgoing_byte_total kafka_producer_connection_count";
+
+fn names(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| FAMILIES.iter().any(|family| word.starts_with(family)) && !word.ends_with('_')).collect()
+}
+
+#[test]
+fn metrics_count_what_happened_and_include_every_name_that_is_queried() {
+    let case = Case::new(
+        r#"CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3); CREATE TABLE other (id int PRIMARY KEY);
+           CREATE TABLE "a""b\c" (id int PRIMARY KEY); INSERT INTO "a""b\c" VALUES (1)"#,
+    )
+    .with(&[("table.exclude.list", "public.other"), ("skipped.operations", "t,d")]);
+    let worker = Worker::alone(&case, &[]);
+    case.sync(&worker.process);
+    case.sql("INSERT INTO t VALUES (4), (5); DELETE FROM t WHERE id = 1; INSERT INTO other VALUES (1); TRUNCATE t");
+    case.sync(&worker.process);
+    worker
+        .process
+        .wait_until("the producer's statistics", || worker.metric("kafka_producer_outgoing_byte_total") > Some(0.0));
+
+    let value = |name: &str, context: &str| worker.metric(&format!("debezium_metrics_{name}{{context=\"{context}\""));
+    let streaming = [
+        "Connected",
+        "TotalNumberOfEventsSeen",
+        "TotalNumberOfCreateEventsSeen",
+        "NumberOfEventsSkipped",
+        "NumberOfEventsFiltered",
+    ];
+    assert_eq!(streaming.map(|name| value(name, "streaming")), [1.0, 3.0, 2.0, 2.0, 1.0].map(Some));
+    let snapshot =
+        ["TotalNumberOfEventsSeen", "TotalTableCount", "RemainingTableCount", "SnapshotRunning", "SnapshotCompleted"];
+    assert_eq!(snapshot.map(|name| value(name, "snapshot")), [4.0, 2.0, 0.0, 0.0, 1.0].map(Some));
+    let page = worker.metrics();
+    for line in [
+        format!(r#"RowsScanned{{context="snapshot",name="{}",plugin="postgres",table="public.a\"b\\c"}} 1"#, case.name),
+        format!(r#"pgwake_table_diverged{{connector="{}",reason="truncate_skipped",table="public.t"}} 1"#, case.name),
+    ] {
+        assert!(page.contains(&line), "{line} is not in:\n{page}");
+    }
+
+    let served = names(&page);
+    for (text, least) in [(ALERTS, 10), (DASHBOARD, 10), (OTHERS, 30), (MANUAL, 10)] {
+        assert!(names(text).len() >= least);
+        assert_eq!(names(text).difference(&served).collect::<Vec<_>>(), [&""; 0]);
+    }
+    let is_documented = |name: &&&str| FAMILIES.iter().any(|family| MANUAL.contains(name.trim_start_matches(family)));
+    assert_eq!(
+        served.iter().filter(|name| !is_documented(name) && !name.ends_with("_task_count")).collect::<Vec<_>>(),
+        [&""; 0]
+    );
+}

@@ -1,0 +1,195 @@
+//! A loopback proxy in front of one of the test servers, which fails on request.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::{Case, env, wait_until};
+
+const END_TXN: [u8; 2] = [0, 26];
+
+struct Link {
+    sockets: [TcpStream; 2],
+    is_silent: AtomicBool,
+    has_replicated: AtomicBool,
+    has_copied: AtomicBool,
+    /// The correlation id of a Kafka request whose reply is to be lost.
+    doomed: AtomicI32,
+}
+
+#[derive(Default)]
+struct Shared {
+    links: Mutex<Vec<Arc<Link>>>,
+    is_down: AtomicBool,
+    is_dropped: AtomicBool,
+    delay_ms: AtomicU64,
+    commits_to_lose: AtomicU32,
+    /// Kafka names itself in its replies, and is made to name the proxy.
+    rename: Option<[Vec<u8>; 2]>,
+}
+
+pub struct Proxy {
+    pub port: u16,
+    shared: Arc<Shared>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Links {
+    All,
+    Replication,
+    Readers,
+}
+
+fn find(bytes: &[u8], part: &[u8]) -> Option<usize> {
+    bytes.windows(part.len()).position(|window| window == part)
+}
+
+fn port_in(address: &str) -> u16 {
+    address.rsplit(':').next().unwrap().split('/').next().unwrap().parse().unwrap()
+}
+
+impl Link {
+    fn close(&self) {
+        self.sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+    }
+
+    /// Kafka's traffic comes in whole messages.
+    fn read(&self, from: usize, shared: &Shared) -> Option<Vec<u8>> {
+        let (mut socket, mut bytes) = (&self.sockets[from], vec![0; 4]);
+        if shared.rename.is_none() {
+            bytes.resize(64 << 10, 0);
+            let length = socket.read(&mut bytes).ok().filter(|length| *length > 0)?;
+            bytes.truncate(length);
+            return Some(bytes);
+        }
+        socket.read_exact(&mut bytes).ok()?;
+        bytes.resize(4 + u32::from_be_bytes(bytes[..4].try_into().unwrap()) as usize, 0);
+        socket.read_exact(&mut bytes[4..]).ok().map(|()| bytes)
+    }
+
+    /// Socket 0 is the client's.
+    fn pump(&self, from: usize, shared: &Shared) {
+        while let Some(mut bytes) = self.read(from, shared) {
+            let number = |at: usize| i32::from_be_bytes(bytes[at..at + 4].try_into().unwrap());
+            match (&shared.rename, from) {
+                (None, 0) => {
+                    self.has_replicated.fetch_or(find(&bytes, b"START_REPLICATION").is_some(), SeqCst);
+                    self.has_copied.fetch_or(find(&bytes, b"COPY (").is_some(), SeqCst);
+                }
+                (Some(_), 0) if bytes[4..6] == END_TXN && shared.commits_to_lose.load(SeqCst) > 0 => {
+                    self.doomed.store(number(8), SeqCst);
+                }
+                (Some(_), 1) if number(4) == self.doomed.load(SeqCst) => {
+                    shared.is_down.store(true, SeqCst);
+                    shared.commits_to_lose.store(0, SeqCst);
+                    break;
+                }
+                (Some([real, own]), 1) if bytes.len() < 16 << 10 => {
+                    while let Some(at) = find(&bytes, real) {
+                        bytes[at..at + own.len()].copy_from_slice(own);
+                    }
+                }
+                _ => {}
+            }
+            std::thread::sleep(Duration::from_millis(shared.delay_ms.load(SeqCst)));
+            if !self.is_silent.load(SeqCst) && (&self.sockets[1 - from]).write_all(&bytes).is_err() {
+                break;
+            }
+        }
+        if !self.is_silent.load(SeqCst) {
+            self.close();
+        }
+    }
+}
+
+impl Proxy {
+    fn start(target: u16, is_kafka: bool) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let name = |port: u16| [&b"127.0.0.1"[..], &u32::from(port).to_be_bytes()].concat();
+        let shared = Arc::new(Shared { rename: is_kafka.then(|| [name(target), name(port)]), ..Shared::default() });
+        let this = Self { port, shared: shared.clone() };
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten().take_while(|_| !shared.is_dropped.load(SeqCst)) {
+                let server = TcpStream::connect(("127.0.0.1", target));
+                let (Ok(server), false) = (server, shared.is_down.load(SeqCst)) else { continue };
+                let sockets = [client, server];
+                sockets.iter().for_each(|socket| drop(socket.set_nodelay(true)));
+                let (is_silent, has_replicated, has_copied) = Default::default();
+                let link = Arc::new(Link { sockets, is_silent, has_replicated, has_copied, doomed: (-1).into() });
+                let mut links = shared.links.lock().unwrap();
+                links.retain(|link| Arc::strong_count(link) > 1);
+                links.push(link.clone());
+                for from in [0, 1] {
+                    let (link, shared) = (link.clone(), shared.clone());
+                    std::thread::spawn(move || link.pump(from, &shared));
+                }
+            }
+        });
+        this
+    }
+
+    /// Each of these puts a proxy between the case's connector and a server.
+    pub fn postgres(case: &mut Case) -> Self {
+        let proxy = Self::start(case.port, false);
+        case.set("database.port", proxy.port).set("database.sslmode", "disable");
+        proxy
+    }
+
+    pub fn kafka(case: &mut Case) -> Self {
+        let proxy = Self::start(port_in(&env("KAFKA_BOOTSTRAP_SERVERS")), true);
+        case.set("bootstrap.servers", format!("127.0.0.1:{}", proxy.port));
+        proxy
+    }
+
+    pub fn registry(case: &mut Case) -> Self {
+        let url = env("SCHEMA_REGISTRY_URL");
+        let proxy = Self::start(port_in(&url), false);
+        case.set("schema.registry.url", url.replace(&format!(":{}", port_in(&url)), &format!(":{}", proxy.port)));
+        proxy
+    }
+
+    /// Closes every connection, and each new one until [`Self::up`].
+    pub fn down(&self) {
+        self.shared.is_down.store(true, SeqCst);
+        self.shared.links.lock().unwrap().drain(..).for_each(|link| link.close());
+    }
+
+    pub fn up(&self) {
+        self.shared.is_down.store(false, SeqCst);
+    }
+
+    pub fn delay(&self, milliseconds: u64) {
+        self.shared.delay_ms.store(milliseconds, SeqCst);
+    }
+
+    /// Those connections stay open at both ends, and carry nothing any more. New ones work.
+    pub fn silence(&self, which: Links) {
+        for link in self.shared.links.lock().unwrap().iter() {
+            let is_meant = match which {
+                Links::All => true,
+                Links::Replication => link.has_replicated.load(SeqCst),
+                Links::Readers => link.has_copied.load(SeqCst),
+            };
+            link.is_silent.fetch_or(is_meant, SeqCst);
+        }
+    }
+
+    /// Lets the next commit reach Kafka, loses the reply, and goes down.
+    pub fn lose_a_commits_reply(&self) {
+        self.shared.commits_to_lose.store(1, SeqCst);
+        wait_until("a commit", || self.shared.commits_to_lose.load(SeqCst) == 0);
+        self.down();
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.shared.is_dropped.store(true, SeqCst);
+        self.down();
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}

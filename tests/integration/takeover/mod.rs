@@ -1,0 +1,4 @@
+//! Going on from Debezium's offset, and handing back.
+
+mod debezium;
+mod offsets;
