@@ -15,7 +15,7 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 
 use crate::config::{Converter, RegistryAuth, RegistrySettings, TlsSettings};
-use crate::error::{Error, Result, fatal, misconfigured, transient};
+use crate::error::{Error, Kind, Result, fatal, misconfigured, transient};
 use crate::stores;
 pub use difference::Difference;
 pub use lookup::Verdict;
@@ -130,6 +130,15 @@ impl Registry {
             // A role that is confined to its own subjects may not look at this one.
             Err(error) if !matches!(status(&error), Some(403 | 404)) => Err(self.failure(&error)),
             _ => Ok(()),
+        }
+    }
+
+    /// The id in a key decides its partition, so it stays if the latest schema differs only in its layout.
+    pub async fn key_id(&self, subject: &str, schema: &str) -> Result<u32> {
+        match self.latest(subject).await {
+            Ok(Some(latest)) if Difference::between(&latest.schema, schema).is_same_json => Ok(latest.id),
+            Err(error) if error.kind == Kind::Transient && !error.is_of_credentials => Err(error),
+            _ => self.id(subject, schema).await,
         }
     }
 

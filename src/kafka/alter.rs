@@ -10,7 +10,7 @@ use super::producer::KafkaWriter;
 use super::topics::Topics;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result, misconfigured};
-use crate::model::offset::OffsetCodec;
+use crate::model::offset::{OffsetCodec, payload};
 
 const PAGE: &str = "pgwake_page";
 
@@ -28,9 +28,7 @@ fn key_of(name: &str, partition: &Map<String, Value>) -> String {
 }
 
 fn partition_of(key: &[u8], name: &str) -> Option<Map<String, Value>> {
-    let mut key: Value = serde_json::from_slice(key).ok()?;
-    // Old Kafka Connect workers wrap a key as their JSON converter does.
-    let key = key.get_mut("payload").map(Value::take).unwrap_or(key);
+    let key = payload(serde_json::from_slice(key).ok()?);
     serde_json::from_value::<(String, _)>(key).ok().filter(|(owner, _)| owner == name).map(|(_, partition)| partition)
 }
 
@@ -116,14 +114,10 @@ fn altered(config: &Config, old: &Records, changes: &[Change]) -> Result<Records
         });
         let invalid = |error: Error| Error::new(Kind::Config, format!("the offset was not stored: {error}"));
         let flat: Value = serde_json::from_slice(value).unwrap_or_default();
-        if flat.get("pgwake").is_none() {
-            check_flat(&flat).map_err(invalid)?;
-        } else {
-            let position = decoded.map_err(invalid)?.position;
-            if position.within.is_some_and(|within| within.commit < position.lsn) {
-                let why = misconfigured!("lsn lies beyond the transaction in its pgwake field; leave that field out");
-                return Err(invalid(why));
-            }
+        let position = check_flat(&flat).and(decoded).map_err(invalid)?.position;
+        if position.within.is_some_and(|within| within.commit < position.lsn) {
+            let why = misconfigured!("lsn lies beyond the transaction in its pgwake field; leave that field out");
+            return Err(invalid(why));
         }
     }
     let is_ours = |key: &str| {
@@ -133,7 +127,7 @@ fn altered(config: &Config, old: &Records, changes: &[Change]) -> Result<Records
     Ok(new)
 }
 
-/// An offset in Debezium's form.
+/// What Debezium needs of an offset.
 fn check_flat(offset: &Value) -> Result<()> {
     let is_position = |value: &Value| value.as_i64().is_some_and(|number| number >= 0);
     if !is_position(&offset["lsn"]) {

@@ -238,13 +238,16 @@ impl KafkaWriter {
         self.producer.abort_transaction(Duration::from_secs(2)).err()
     }
 
-    /// A fenced producer's records merely fail; only the abort says why.
+    /// The records of a producer that is fenced, or lacks a right, merely fail; only the transaction says why.
     fn abort_after(&mut self, error: Error) -> Error {
         let timeout = self.cluster.broker.transaction_timeout;
         let expired = self.began.is_some_and(|began| began.elapsed() >= timeout);
-        let refusal = self.abort().map(|refusal| self.cluster.explain("ending a transaction", &refusal));
+        // Inside a transaction this call only fails, and names what has spoiled the transaction.
+        let spoiled = self.began.and_then(|_| self.producer.begin_transaction().err());
+        let refusals = [spoiled, self.abort()].into_iter().flatten();
+        let mut refusals = refusals.map(|refusal| self.cluster.explain("writing a transaction", &refusal));
         let error =
-            refusal.filter(|refusal| refusal.kind == Kind::Fatal && error.kind == Kind::Transient).unwrap_or(error);
+            refusals.find(|refusal| refusal.kind == Kind::Fatal && error.kind == Kind::Transient).unwrap_or(error);
         // The broker fences the producer of an expired transaction in the same way as a replaced one.
         if expired && error.is_fenced() {
             return transient!("a Kafka transaction outlasted its timeout of {} seconds", timeout.as_secs());

@@ -170,7 +170,7 @@ impl OffsetCodec {
 }
 
 /// Old Kafka Connect workers wrap keys and values as their JSON converter does.
-fn payload(mut json: Value) -> Value {
+pub fn payload(mut json: Value) -> Value {
     if json.get("schema").is_some() && json.get("payload").is_some() { json["payload"].take() } else { json }
 }
 

@@ -50,7 +50,7 @@ impl Takeover {
     pub fn read(offset: &Value) -> Result<Checkpoint, String> {
         let number = |field: &str| match &offset[field] {
             Value::Null => Ok(None),
-            value => value.as_u64().map(Some).ok_or(format!("{field} is not a position or a transaction id")),
+            value => value.as_u64().map(Some).ok_or(format!("{field} must be a whole number")),
         };
         let change = Lsn(number("lsn")?.ok_or("it has no lsn")?);
         let owed = owed(offset);
@@ -60,7 +60,10 @@ impl Takeover {
             None => number("lsn_proc")?.is_some() && number("lsn_commit")? != Some(change.0),
         };
         let xid = number("txId")?.filter(|_| is_inside && owed != Owed::FirstSnapshot).map(|xid| xid as u32);
-        Ok(Self { xid, change, until: Lsn(0), owed }.checkpoint(Lsn(number("lsn_commit")?.unwrap_or(0))))
+        // With no change processed, `lsn` is where a snapshot was taken, or where an operator wants to go on.
+        let is_start = number("lsn_proc")?.is_none() && offset["messageType"].is_null() && owed != Owed::FirstSnapshot;
+        let start = number("lsn_commit")?.map(Lsn).or(is_start.then_some(change)).unwrap_or_default();
+        Ok(Self { xid, change, until: Lsn(0), owed }.checkpoint(start))
     }
 }
 
@@ -104,7 +107,9 @@ mod tests {
         assert_eq!(read(&offset), (84, Some(731), Owed::Nothing));
         let offset = json!({ "lsn_proc": 84, "messageType": "COMMIT", "lsn_commit": 84, "lsn": 84, "txId": 731 });
         assert_eq!(read(&offset), (84, None, Owed::Nothing));
-        assert_eq!(read(&json!({ "lsn": 84, "txId": 731 })), (0, None, Owed::Nothing));
+        assert_eq!(read(&json!({ "lsn": 84, "txId": 731 })), (84, None, Owed::Nothing));
+        let offset = json!({ "lsn_proc": 84, "messageType": "INSERT", "lsn": 84, "txId": 731 });
+        assert_eq!(read(&offset), (0, Some(731), Owed::Nothing));
     }
 
     #[test]

@@ -90,7 +90,9 @@ impl Publisher {
         let registry = self.registries[usize::from(!wanted.is_key)]
             .as_ref()
             .ok_or_else(|| fatal!("schema.registry.url is not set"))?;
-        let id = registry.id(&wanted.subject, &wanted.schema).await?;
+        let (subject, schema) = (&wanted.subject, &wanted.schema);
+        let id =
+            if wanted.is_key { registry.key_id(subject, schema).await? } else { registry.id(subject, schema).await? };
         self.encoder.learn(wanted, id);
         Ok(())
     }

@@ -49,8 +49,8 @@ fn resolve(oid: Oid, rows: &HashMap<Oid, TypeRow>) -> Arc<PgType> {
 }
 
 macro_rules! with_listings {
-    ($file:literal) => {
-        concat!(include_str!("sql/listings.sql"), include_str!($file))
+    ($($file:literal),+) => {
+        concat!(include_str!("sql/listings.sql"), $(include_str!($file)),+)
     };
 }
 
@@ -76,13 +76,13 @@ impl Catalog<'_> {
     }
 
     pub async fn shapes(self, oids: &[Oid]) -> Result<Vec<Shape>> {
-        self.connection.json(with_listings!("sql/shapes.sql"), &[&self.publication, &oids]).await
+        self.connection.json(with_listings!("sql/tree.sql", "sql/shapes.sql"), &[&self.publication, &oids]).await
     }
 
     /// Those that still exist, in order of schema and name.
     pub async fn tables(self, oids: &[Oid]) -> Result<Vec<Table>> {
         let mut tables: Vec<Table> =
-            self.connection.json(with_listings!("sql/tables.sql"), &[&self.publication, &oids]).await?;
+            self.connection.json(with_listings!("sql/tree.sql", "sql/tables.sql"), &[&self.publication, &oids]).await?;
         self.fill_types(tables.iter_mut().flat_map(|table| &mut table.columns).collect()).await?;
         tables.iter_mut().for_each(Table::identify_by_leaves);
         tables.sort_by(|a, b| a.name.cmp(&b.name));

@@ -10,7 +10,7 @@ pub struct Difference {
     changed: Vec<String>,
     /// Of the outermost record: its old and its new name.
     renamed: Option<(String, String)>,
-    is_same_json: bool,
+    pub is_same_json: bool,
 }
 
 /// The record that a type is, or may be.

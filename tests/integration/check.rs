@@ -19,7 +19,7 @@ pub fn check(case: &Case, code: i32, problems: &[&str], others: &[&str]) -> Stri
     outcome.stdout + &outcome.log
 }
 
-fn register(subject: &str, schema: &str) {
+pub fn register(subject: &str, schema: &str) {
     let request =
         ureq::post(format!("{}/subjects/{subject}/versions", env("SCHEMA_REGISTRY_URL"))).config().proxy(None).build();
     request

@@ -24,6 +24,7 @@ SHARES = {
     "wide-backlog": 0.01,
 }
 WARM_UP_SHARE = 0.15
+WARM_UP_SECONDS = 20
 SCALE = 10
 
 DEFAULT_PARTS = [
@@ -88,12 +89,20 @@ class Bench:
         if snapshots:
             table = Dataset(data.workload, data.schema, data.rows, None)
             measure.throughput(self.stack, worker, table, {})
+        measure.latency(self.stack, worker, self.live(), WARM_UP_SECONDS / 2)
         data.drop()
         return worker
 
     @cached_property
     def debezium(self) -> Debezium:
         return self.warm_worker(self.cleanup, {}, snapshots=True)
+
+    @cached_property
+    def warm_broker(self) -> Figures:
+        """A broker is several times slower until its JVM has compiled what producers and transactions use."""
+        say("warming up the broker")
+        measure.latency(self.stack, self.pgwake, self.live(), WARM_UP_SECONDS)
+        return self.time_pgwake(self.orders, {})
 
     def take_turns(self, part: str, size: float, series: Series) -> None:
         for run in range(1, self.options.runs + 1):
@@ -102,6 +111,7 @@ class Bench:
                 if not wanted or self.results.has(part, name, size, run):
                     continue
                 try:
+                    _ = self.warm_broker
                     self.results.add(part, name, size, run, measurement())
                 except BenchError as error:
                     self.failures.append(f"{part}, {name}, run {run}: {error}")

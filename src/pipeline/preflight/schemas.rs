@@ -92,7 +92,8 @@ async fn fate(registry: &Registry, wanted: Registration, may_exist: bool) -> Res
         let missing = || fatal!("the subject {subject} does not exist, and {UNREGISTERED}");
         return if registry.registers() { Ok(Fate::New(subject)) } else { Err(missing()) };
     };
-    let found = if latest.schema == schema { Some(latest.id) } else { registry.find(&subject, &schema).await? };
+    let is_kept = latest.schema == schema || is_key && Difference::between(&latest.schema, &schema).is_same_json;
+    let found = if is_kept { Some(latest.id) } else { registry.find(&subject, &schema).await? };
     if found == Some(latest.id) {
         return Ok(Fate::Same);
     }

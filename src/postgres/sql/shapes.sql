@@ -1,12 +1,6 @@
--- Follows listings.sql. Fingerprints the tables $2. It reads only catalog rows, so it takes no lock on a
+-- Follows tree.sql. Fingerprints the tables $2. It reads only catalog rows, so it takes no lock on a
 -- table, and under an old snapshot it shows the table as it was then.
-, tree AS (
-    SELECT oid AS root, oid, relkind, relfilenode FROM pg_class WHERE oid = ANY ($2)
-    UNION ALL
-    SELECT tree.root, c.oid, c.relkind, c.relfilenode
-    FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid
-    WHERE tree.relkind = 'p'
-), files AS (
+, files AS (
     SELECT root, json_agg(json_build_array(oid::int8, relfilenode::int8) ORDER BY oid) AS list
     FROM tree WHERE relkind = 'r' GROUP BY root
 )

@@ -1,11 +1,5 @@
--- Follows listings.sql. Describes the tables $2 as the publication streams them.
-, tree AS (
-    SELECT oid AS root, oid, relkind FROM pg_class WHERE oid = ANY ($2)
-    UNION ALL
-    SELECT tree.root, c.oid, c.relkind
-    FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid
-    WHERE tree.relkind = 'p'
-), leaves AS (
+-- Follows tree.sql. Describes the tables $2 as the publication streams them.
+, leaves AS (
     SELECT tree.root,
            sum(greatest(c.reltuples, pg_stat_get_live_tuples(c.oid))) AS rows,
            sum((c.relpages::int8 + coalesce((SELECT relpages FROM pg_class WHERE oid = c.reltoastrelid), 0)) * 8192) AS bytes,

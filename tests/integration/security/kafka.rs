@@ -158,7 +158,9 @@ fn the_documented_privileges_are_enough_and_each_missing_one_is_named() {
     for (operations, resource, resource_name, phrase) in [
         (&[Read, Write, Create, DescribeConfigs][..], Topic, &offsets, &offsets),
         (&[Write], TransactionalId, &id, &id),
-        (&[Write, Create, DescribeConfigs], Topic, &format!("{name}.*"), &case.topic("items")),
+        (&[Create, DescribeConfigs], Topic, &format!("{name}.*"), &case.topic("items")),
+        // The topic exists by now, and only the transaction finds that the right is missing.
+        (&[Write], Topic, &format!("{name}.*"), &case.topic("items")),
     ] {
         refused(&case, &[], 1, &[phrase, "grant the principal"]);
         grant("least", operations, resource, resource_name);

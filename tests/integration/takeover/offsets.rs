@@ -214,6 +214,25 @@ fn the_tables_of_an_unfinished_incremental_snapshot_are_read_again() {
 }
 
 #[test]
+fn a_key_keeps_its_id_and_a_position_alone_is_where_the_stream_starts() {
+    let case = with_slot("CREATE TABLE t (id int PRIMARY KEY)");
+    let (topic, fields) = (case.topic("t"), json!([{ "type": "int", "name": "id" }]));
+    let key = json!({ "connect.name": format!("{topic}.Key"), "fields": fields, "namespace": topic, "name": "Key", "type": "record" });
+    crate::check::register(&format!("{topic}-key"), &format!("{key:#}"));
+    let id = topics::registry_get(&format!("/subjects/{topic}-key/versions/latest"))["id"].take();
+    case.sql("INSERT INTO t VALUES (1)");
+    store_offset(&case, &json!({ "lsn": case.number("SELECT pg_current_wal_lsn() - '0/0'") }));
+    case.sql("INSERT INTO t VALUES (2)");
+    crate::check::check(&case, 0, &[], &["take over from Debezium's offset"]);
+    case.start_synced().stop();
+    let keys = case
+        .records("t")
+        .into_iter()
+        .map(|record| (topics::schema_id(record.key.as_ref().unwrap()).into(), record.key()));
+    assert_eq!(keys.collect::<Vec<(Value, _)>>(), [(id, json!({ "id": 2 }))]);
+}
+
+#[test]
 fn a_slot_that_does_not_continue_debeziums_offset_is_refused() {
     let mut case = with_slot("CREATE TABLE t (id int PRIMARY KEY)");
     let (name, lsn) = (case.name.clone(), case.number("SELECT pg_current_wal_lsn() - '0/0'"));

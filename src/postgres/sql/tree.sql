@@ -1,0 +1,8 @@
+-- Follows listings.sql. The tables $2, each with all partitions beneath it.
+, tree AS (
+    SELECT oid AS root, oid, relkind, relfilenode FROM pg_class WHERE oid = ANY ($2)
+    UNION ALL
+    SELECT tree.root, c.oid, c.relkind, c.relfilenode
+    FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid
+    WHERE tree.relkind = 'p'
+)
