@@ -88,6 +88,8 @@ pub struct Follower {
     pub answers: (Oid, Answers),
     /// Records of fresh transactions await a commit.
     pub owes_commit: bool,
+    /// A transaction of a backlog has come since this was last cleared.
+    pub was_behind: bool,
     /// When the last commit for fresh transactions was asked for.
     hurried_at: Option<Instant>,
     tuples: Tuples,
@@ -107,6 +109,7 @@ impl Default for Follower {
             relations: HashMap::new(),
             answers: Default::default(),
             owes_commit: false,
+            was_behind: false,
             hurried_at: None,
             tuples: Tuples::default(),
             transactions: Plan::fixed(Fixed::Transaction),
@@ -277,6 +280,7 @@ impl Session {
             // Both times are the server's, so skew between clocks does not matter.
             let behind = sent_at.saturating_sub(transaction.time).max(0);
             self.follower.owes_commit |= behind < FRESH && self.publisher.has_news();
+            self.follower.was_behind |= behind >= FRESH;
             self.publisher.counts.behind = Some(Duration::from_micros(behind as u64));
             self.publisher.counts.transactions += 1;
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::rows::Target;
 use super::session::Session;
 use crate::config::Config;
 use crate::error::{Error, Kind};
@@ -62,18 +63,22 @@ impl Session {
         }
         let windows = jobs.values().filter(|_| self.rounds.is_idle() && !self.rounds.is_shared());
         let mut marks = windows.filter_map(|job| Some((&job.name, job.scan.progress.window.as_ref()?.mark)));
-        let why = match (marks.next(), self.rounds.target.as_ref().filter(|_| self.follower.waiting)) {
+        let (subject, why) = match (marks.next(), self.rounds.target.as_ref().filter(|_| self.follower.waiting)) {
             (Some((name, mark)), _) => {
-                format!("{name}: the snapshot waits for the stream to reach {mark}, but it stands at {position}")
+                // A stream that brings old transactions is on its way to the mark. One that is up to date is not.
+                let is_behind = std::mem::take(&mut self.follower.was_behind);
+                let why =
+                    format!("{name}: the snapshot waits for the stream to reach {mark}, but it stands at {position}");
+                (if is_behind { position } else { mark }, why)
             }
-            (_, Some(target)) => format!(
-                "{}: the stream waits at {position} until the snapshot has published a row that has changed",
-                target.shape.name
-            ),
+            (_, Some(Target { shape, .. })) => {
+                let until = "until the snapshot has published a row that has changed";
+                (position, format!("{}: the stream waits at {position} {until}", shape.name))
+            }
             _ => return self.rounds.stalled = None,
         };
-        self.rounds.stalled.take_if(|(at, _)| *at != position);
-        let waited = self.rounds.stalled.get_or_insert((position, tokio::time::Instant::now())).1.elapsed();
+        self.rounds.stalled.take_if(|(at, _)| *at != subject);
+        let waited = self.rounds.stalled.get_or_insert((subject, tokio::time::Instant::now())).1.elapsed();
         if waited >= STALL {
             if waited.as_secs().is_multiple_of(STALL.as_secs()) {
                 tracing::warn!("{why}");

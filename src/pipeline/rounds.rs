@@ -62,7 +62,7 @@ pub struct Rounds {
     /// The rate limit allows the next rows then.
     pub rested_at: Option<Instant>,
     pub requested: bool,
-    /// The stream has stood at this position since then, while it and a snapshot wait for each other.
+    /// The position at or for which the stream and a snapshot wait for each other, and since when.
     pub stalled: Option<(Lsn, Instant)>,
     /// The sink's number for the end of the last chunk.
     pub last_parcel: u64,

@@ -177,7 +177,9 @@ fn schemas_are_compared_with_those_of_debezium_2() {
     case.config.remove("value.converter.auto.register.schemas");
 
     register(&subject("key"), &key.replace(',', ", "));
-    check(&case, 0, &[], &["KEY SCHEMA'S ID WOULD CHANGE", "only in the layout of its text", "an earlier version"]);
+    assert!(!check(&case, 0, &[], &["keep their ids: 1"]).contains("KEY"));
+    register(&subject("key"), &key.replace(r#""type":"int""#, r#""type":"int","default":0"#));
+    check(&case, 0, &[], &["KEY SCHEMA'S ID WOULD CHANGE", "changes the field id", "an earlier version"]);
     case.sql("ALTER TABLE items ALTER id TYPE text");
     check(
         &case,

@@ -16,7 +16,7 @@ use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::Headers;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -194,6 +194,8 @@ fn visit(topic: &str, last: Option<i64>, mut take: impl FnMut(Record)) {
                     });
                 }
                 Err(KafkaError::PartitionEOF(partition)) => open.retain(|&other| other != partition),
+                // From a broker that a test has stopped. The consumer reconnects by itself.
+                Err(KafkaError::MessageConsumption(Code::BrokerTransportFailure | Code::AllBrokersDown)) => {}
                 Err(error) => panic!("reading {topic}: {error}"),
             }
         }
