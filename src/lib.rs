@@ -22,6 +22,7 @@ mod progress;
 mod registry;
 mod snapshot;
 mod stores;
+mod verify;
 mod vitals;
 mod wire;
 mod worker;

@@ -5,6 +5,7 @@ mod reattach;
 mod run;
 mod snapshot;
 mod tail;
+mod verify;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -42,6 +43,8 @@ enum Command {
     Reattach(reattach::Arguments),
     /// Prints a connector's topics as readable JSON lines
     Tail(tail::Arguments),
+    /// Compares tables with their topics, and can have the difference repaired
+    Verify(verify::Arguments),
     /// Prints the reference of configuration keys, as Markdown
     Options,
 }
@@ -98,6 +101,7 @@ fn execute(command: Command) -> Result<()> {
             Command::Snapshot(arguments) => snapshot::execute(arguments).await,
             Command::Reattach(arguments) => reattach::execute(arguments).await,
             Command::Tail(arguments) => tail::execute(arguments).await,
+            Command::Verify(arguments) => verify::execute(arguments).await,
             Command::Options => print(&config::reference()).map(drop),
         }
     });

@@ -7,8 +7,9 @@ use super::{Settings, print};
 use crate::config::Purpose;
 use crate::error::{Error, Kind, Result, fatal};
 use crate::event::MessageKey;
+use crate::model::Oid;
 use crate::postgres::Connector;
-use crate::postgres::catalog::Catalog;
+use crate::postgres::catalog::{Candidate, Catalog};
 use crate::postgres::slot::Slot;
 use crate::snapshot::signal::Signal;
 
@@ -26,18 +27,10 @@ pub struct Arguments {
     settings: Settings,
 }
 
-pub async fn execute(arguments: Arguments) -> Result<()> {
-    let (_, config) = arguments.settings.load(&arguments.file, Purpose::Local)?;
-    let (capture, (_, connection)) = (&config.capture, Connector::choose(&config.database, "pgwake snapshot").await?);
-    if connection.is_standby {
-        return Err(fatal!(
-            "a standby cannot write the request; name the primary with --set database.hostname=HOST, and add --blocking"
-        ));
-    }
-    let catalog = Catalog { connection: &connection, publication: &capture.publication };
-    let candidates = catalog.candidates(capture).await?;
+/// The captured tables with these names, and what is wrong with the other names.
+pub fn find(candidates: &[Candidate], names: &[String]) -> (Vec<Oid>, Vec<String>) {
     let (mut oids, mut problems) = (Vec::new(), Vec::new());
-    for wanted in &arguments.tables {
+    for wanted in names {
         let captured = candidates.iter().filter(|table| table.wanted && table.published);
         let named: Vec<_> = captured
             .filter(|table| [&table.name.to_string(), &table.name.table].contains(&&wanted.replace('"', "")))
@@ -50,11 +43,25 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
             _ => problems.push(format!("{wanted} is in several schemas; write it as schema.table")),
         }
     }
+    (oids, problems)
+}
+
+pub async fn execute(arguments: Arguments) -> Result<()> {
+    let (_, config) = arguments.settings.load(&arguments.file, Purpose::Local)?;
+    let (capture, (_, connection)) = (&config.capture, Connector::choose(&config.database, "pgwake snapshot").await?);
+    if connection.is_standby {
+        return Err(fatal!(
+            "a standby cannot write the request; name the primary with --set database.hostname=HOST, and add --blocking"
+        ));
+    }
+    let catalog = Catalog { connection: &connection, publication: &capture.publication };
+    let candidates = catalog.candidates(capture).await?;
+    let (oids, mut problems) = find(&candidates, &arguments.tables);
     let tables = catalog.tables(&oids).await?;
     for table in &tables {
         if !MessageKey::of(table, &config.events)?.is_upsert() {
             problems.push(format!(
-                "{} has no unique key, so reading it again would put each of its rows in the topic twice",
+                "{} has no unique key, so reading it again would put each of its rows in the topic twice; `pgwake verify --repair` publishes only the difference",
                 table.name
             ));
         }

@@ -66,7 +66,7 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
         loop {
             let record = match reader.poll()? {
                 Polled::Record(record) => record,
-                Polled::End if !arguments.follow => break,
+                Polled::End(_) if !arguments.follow => break,
                 _ => continue,
             };
             let place = format!("{}[{}] at {}", record.topic(), record.partition(), record.offset());

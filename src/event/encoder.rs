@@ -213,6 +213,20 @@ impl Encoder {
         wanted.into_inner()
     }
 
+    /// One kind of record after the transforms, if they keep it. Fails if that depends on the row.
+    pub(super) fn transformed(&self, plan: &Plan, kind: Kind) -> Result<Option<Template>, String> {
+        let mut probes = Probes::new(None);
+        let template = transform::apply(&self.config.transforms, self.template(plan, kind), &mut probes);
+        if !probes.asked.is_empty() {
+            return Err("a transform routes or drops its records by their values".into());
+        }
+        template.map_err(|error| error.message)
+    }
+
+    pub fn run_id(&self) -> &str {
+        &self.setting.run_id
+    }
+
     /// Whether an outbox router takes the table's rows for events.
     pub fn is_outbox(&self, plan: &Plan) -> bool {
         let steps = &self.config.transforms;

@@ -1,11 +1,13 @@
 //! Reading partitions from chosen offsets, committed records only, with no consumer group.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Cluster;
 use super::client::TIMEOUT;
@@ -19,7 +21,7 @@ pub struct Reader {
 pub enum Polled<'a> {
     Record(BorrowedMessage<'a>),
     /// A partition has been read up to its last stable offset.
-    End,
+    End(i32),
     Nothing,
 }
 
@@ -84,7 +86,7 @@ impl Reader {
         self.cluster.check_cancelled()?;
         match self.consumer.poll(Duration::from_millis(200)) {
             Some(Ok(record)) => Ok(Polled::Record(record)),
-            Some(Err(KafkaError::PartitionEOF(_))) => Ok(Polled::End),
+            Some(Err(KafkaError::PartitionEOF(partition))) => Ok(Polled::End(partition)),
             None => Ok(Polled::Nothing),
             Some(Err(error)) => match error.rdkafka_error_code() {
                 // librdkafka reconnects by itself, and the group is never used.
@@ -93,6 +95,63 @@ impl Reader {
                 }
                 _ => Err(self.cluster.explain("reading a topic", &error)),
             },
+        }
+    }
+
+    /// Visits the committed records in a range of each partition, once its transactions have ended.
+    pub fn ranges(
+        &self,
+        topic: &str,
+        ranges: &[(i32, Range<i64>)],
+        mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut open = BTreeMap::new();
+        for (partition, range) in ranges.iter().filter(|(_, range)| !range.is_empty()) {
+            let start = self.await_stable(topic, *partition, range.end)?.max(range.start);
+            open.extend((start < range.end).then_some((*partition, start..range.end)));
+        }
+        if open.is_empty() {
+            return Ok(());
+        }
+        self.assign(open.iter().map(|(partition, range)| (topic, *partition, Some(range.start))))?;
+        let mut silent_polls = 0;
+        while !open.is_empty() {
+            match self.poll()? {
+                Polled::Record(record) => {
+                    let Some(range) = open.get(&record.partition()) else { continue };
+                    if range.contains(&record.offset()) {
+                        visit(&record)?;
+                    }
+                    if record.offset() + 1 >= range.end {
+                        open.remove(&record.partition());
+                    }
+                    silent_polls = 0;
+                }
+                Polled::End(partition) => drop(open.remove(&partition)),
+                Polled::Nothing if silent_polls > 150 => {
+                    return Err(transient!("Kafka has stopped sending the topic {topic}"));
+                }
+                Polled::Nothing => silent_polls += 1,
+            }
+        }
+        self.assign([])
+    }
+
+    /// Waits until no transaction is open below `end`, and gives the partition's first offset.
+    fn await_stable(&self, topic: &str, partition: i32, end: i64) -> Result<i64> {
+        let (started, mut said_at) = (Instant::now(), Instant::now());
+        loop {
+            let (start, stable) = self.watermarks(topic, partition)?;
+            if stable >= end {
+                return Ok(start);
+            } else if started.elapsed() > self.cluster.broker.transaction_timeout * 2 {
+                return Err(transient!("a producer's transaction on partition {partition} of {topic} does not end"));
+            } else if said_at.elapsed() > TIMEOUT {
+                tracing::info!("waiting for a producer's transaction on {topic} to end");
+                said_at = Instant::now();
+            }
+            self.cluster.check_cancelled()?;
+            std::thread::sleep(Duration::from_millis(10));
         }
     }
 
@@ -117,7 +176,7 @@ impl Reader {
                     visit(&record);
                     heard_at = Instant::now();
                 }
-                Polled::End => open -= 1,
+                Polled::End(_) => open -= 1,
                 Polled::Nothing if heard_at.elapsed() > TIMEOUT * 3 => {
                     return Err(transient!("Kafka has stopped sending the topic {}", starts[0].0));
                 }

@@ -35,6 +35,14 @@ impl OffsetStore {
         Ok(Self { cluster: cluster.clone(), committed: Reader::new(cluster)?, ends: ends.collect::<Result<_>>()? })
     }
 
+    /// Takes in what has been written since. `all` reads uncommitted records.
+    pub fn refresh(&mut self, all: &Reader) -> Result<()> {
+        for (partition, end) in (0..).zip(&mut self.ends) {
+            *end = all.watermarks(&self.cluster.broker.offsets_topic, partition)?.1;
+        }
+        Ok(())
+    }
+
     /// Another connector's open transaction hides every record after its first, ours included.
     fn settled_start(&self, partition: i32) -> Result<i64> {
         let topic = &self.cluster.broker.offsets_topic;

@@ -65,7 +65,7 @@ impl Topics {
     }
 
     /// `None` if the topic is missing, or the principal may not see its settings.
-    fn cleanup_policy(&self, topic: &str) -> Result<Option<String>> {
+    pub fn cleanup_policy(&self, topic: &str) -> Result<Option<String>> {
         Ok(self.settings(ResourceSpecifier::Topic(topic))?.remove("cleanup.policy"))
     }
 

@@ -72,6 +72,20 @@ impl Batch {
         }
     }
 
+    /// Adds a record that is already encoded. Its route's headers must all be fixed.
+    pub fn append(&mut self, route: &Arc<Route>, partition: i32, key: Option<&[u8]>, value: Option<&[u8]>) {
+        let first = self.spans.len();
+        self.spans.extend([key, value].map(|part| Span::append(&mut self.bytes, part)));
+        self.push(route, first, Placement::Partition(partition), None);
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.spans.clear();
+        self.entries.clear();
+        self.routes.truncate(1);
+    }
+
     /// Hands over the records, keeping room for as many again.
     #[must_use]
     pub fn take(&mut self, typical_bytes: usize) -> Self {

@@ -35,6 +35,9 @@ pub struct Known {
     /// The requested read began after the divergence, and ends it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mending: bool,
+    /// A comparison with its topic is owed, and the publishing of the difference.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repair: bool,
 }
 
 /// A read of the table that is owed.

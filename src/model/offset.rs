@@ -17,8 +17,8 @@ use super::takeover::Takeover;
 use super::{Lsn, Position, Within, digest};
 use crate::error::{Error, Result, fatal};
 
-/// Format 2 adds `takeover` and the divergence `row_too_large`. An offset with neither is written as
-/// format 1, so that an older pgwake can still go on from it.
+/// Format 2 adds `takeover`, a table's `repair` and the divergence `row_too_large`. An offset with none is
+/// written as format 1, so that an older pgwake can still go on from it.
 const FORMAT: u64 = 2;
 const INLINE_BYTES: usize = 4096;
 const PAGE_BYTES: usize = 256 << 10;
@@ -101,7 +101,7 @@ impl OffsetCodec {
 
         let position = &checkpoint.position;
         let is_newer = checkpoint.state.takeover.is_some()
-            || checkpoint.tables.values().any(|known| known.diverged == Some(Divergence::RowTooLarge));
+            || checkpoint.tables.values().any(|known| known.repair || known.diverged == Some(Divergence::RowTooLarge));
         let own = Own {
             version: if is_newer { FORMAT } else { 1 },
             state: json!(checkpoint.state).as_object().cloned().unwrap_or_default(),
@@ -215,6 +215,7 @@ mod tests {
         let checkpoint = decode(include_str!("../../tests/data/offset-format-2.json")).unwrap();
         assert_eq!(checkpoint.state.takeover.as_ref().unwrap().xid, Some(730));
         assert_eq!(checkpoint.tables[&16410].diverged, Some(Divergence::RowTooLarge));
+        assert!(checkpoint.tables[&16420].repair);
         assert_eq!((version(&checkpoint), version(&decode(FORMAT_1).unwrap())), (2, 1));
     }
 

@@ -219,7 +219,7 @@ impl Session {
         // present value stands in; if that is newer, the change that made it is still to come.
         let mut extended = Vec::new();
         if kept.after && tuples.new.contains(&Span::Unchanged) {
-            let is_first = matches!(last, Kind::Create | Kind::MovedCreate);
+            let is_first = matches!(last, Kind::Create | Kind::MovedCreate) || self.repairs.wants_whole_rows(oid);
             let is_needed = |&i: &usize| {
                 after.cell(i) == Cell::Unchanged
                     && plan.uses(i)

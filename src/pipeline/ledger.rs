@@ -1,6 +1,6 @@
 //! The live form of the checkpoint: the position, the inventory, and the reads that are owed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -59,11 +59,13 @@ pub struct Ledger {
     pub jobs: BTreeMap<Oid, Job>,
     /// Something other than the position has changed since the last checkpoint.
     pub changed: bool,
+    /// The tables that have diverged since the last comparison with a topic began.
+    pub upset: BTreeSet<Oid>,
 }
 
 impl Ledger {
     pub fn new(Checkpoint { position, state, tables }: Checkpoint) -> Self {
-        Self { position, state, tables, jobs: BTreeMap::new(), changed: true }
+        Self { position, state, tables, jobs: BTreeMap::new(), changed: true, upset: BTreeSet::new() }
     }
 
     pub fn checkpoint(&mut self) -> Checkpoint {
@@ -124,6 +126,7 @@ impl Ledger {
 
     /// Keeps the first reason, unless a new snapshot would mend that one and not this.
     pub fn diverge(&mut self, oid: Oid, reason: Divergence) {
+        self.upset.insert(oid);
         self.edit(oid, |known| {
             known.mending = false;
             if known.diverged.is_none_or(|old| old.is_mended_by_reading() && !reason.is_mended_by_reading()) {
@@ -186,8 +189,6 @@ impl Ledger {
 
 pub fn report_divergence(known: &Known) {
     if let Some(reason) = known.diverged {
-        let remedy =
-            if reason.is_mended_by_reading() { "; if it has a unique key, `pgwake snapshot` mends that" } else { "" };
-        tracing::warn!("{} has diverged from its topic: {reason}{remedy}", known.name);
+        tracing::warn!("{} has diverged from its topic: {reason}; `pgwake verify --repair` mends that", known.name);
     }
 }

@@ -16,6 +16,7 @@ mod ledger;
 mod monitor;
 pub mod preflight;
 mod publisher;
+mod repair;
 mod rounds;
 mod rows;
 mod session;

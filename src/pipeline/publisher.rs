@@ -27,7 +27,7 @@ pub struct Publisher {
     pub dead_letters: Option<DeadLetters>,
     /// For keys and for values.
     registries: [Option<Registry>; 2],
-    batch: Batch,
+    pub batch: Batch,
     unhurried: bool,
     pub sent_at: Instant,
     pub records: u64,

@@ -10,6 +10,7 @@ use super::follow::Follower;
 use super::heartbeat::Heartbeat;
 use super::ledger::Ledger;
 use super::publisher::Publisher;
+use super::repair::Repairs;
 use super::rounds::Rounds;
 use super::signals::SignalTopic;
 use super::survey::{Occasion, Surveyor};
@@ -59,6 +60,7 @@ pub struct Session {
     pub(super) publisher: Publisher,
     pub(super) follower: Follower,
     pub(super) rounds: Rounds,
+    pub(super) repairs: Repairs,
     pub(super) surveyor: Surveyor,
     pub(super) heartbeat: Option<Heartbeat>,
     pub(super) signal_topic: Option<SignalTopic>,
@@ -89,6 +91,7 @@ impl Session {
             heartbeat: Heartbeat::new(&config.events, &source.connector),
             follower: Follower::default(),
             rounds: Rounds::default(),
+            repairs: Repairs::default(),
             surveyor: Surveyor::default(),
             signal_topic: None,
             replication: Some(replication),
@@ -125,6 +128,7 @@ impl Session {
             error = server_gone => Err(error),
             error = overdue => Err(error),
         };
+        self.repairs = Repairs::default();
         let stream = self.stream.take();
         let result = match result {
             Ok(()) => self.wind_up(stream).await,
@@ -229,6 +233,7 @@ impl Session {
                 step = self.rounds.next(), if !gives_way => self.take_step(step?).await?,
                 Ok(()) = done.changed(), if gives_way => {}
                 record = optional(self.signal_topic.as_mut().map(SignalTopic::next)), if wants_signal => self.take_signal_record(record?).await?,
+                message = self.repairs.next(), if stop_by.is_none() => Box::pin(self.take_repair(message)).await?,
                 () = sleep_until(wake_at) => {}
             }
             let now = Instant::now();
@@ -274,6 +279,7 @@ impl Session {
             if self.surveyor.is_due(self.ledger.position.lsn) {
                 self.survey(Occasion::Running).await?;
             }
+            Box::pin(self.start_repair()).await?;
             next = self.beat().await?.map_or(next, |due| due.min(next));
         }
         self.report_stall();
@@ -295,6 +301,7 @@ impl Session {
         self.report_tables();
         self.ledger.changed = false;
         self.sent_lsn = self.ledger.position.lsn;
+        self.repairs.see(&self.publisher.batch).await?;
         let checkpoint = (!self.rounds.is_mid_chunk()).then(|| self.ledger.checkpoint());
         self.publisher.send(checkpoint, urgent).await
     }

@@ -147,6 +147,7 @@ impl Session {
                 tracing::info!("incremental snapshots are {}", if paused { "paused" } else { "resumed" });
                 (self.ledger.state.paused, self.ledger.changed) = (paused, true);
             }
+            Signal::Repair(tables) => self.request_repairs(&tables),
             Signal::Log(message) => {
                 tracing::info!("signal at {}: {}", self.ledger.position.lsn, message.escape_debug())
             }

@@ -119,6 +119,12 @@ impl Source {
         format!("SELECT {columns} FROM {} WHERE {}{condition}{order}", self.from, self.filter)
     }
 
+    /// The COPY of rows in no order, each after its relation and `ctid`.
+    pub(super) fn placed(&self, condition: &str) -> String {
+        let columns = format!("tableoid, ctid, {}", self.columns);
+        format!("COPY ({}) TO STDOUT", self.select(columns.trim_end_matches(", "), condition))
+    }
+
     /// The COPY statements for the keys above `from` through `to`. Without an index there is one
     /// scan for all that is left, and if equal keys may differ in their text, a last column numbers them.
     pub(super) fn copies(&self, from: &Bound, to: &Bound) -> Vec<String> {

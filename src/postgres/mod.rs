@@ -1,5 +1,6 @@
 //! Everything that talks to PostgreSQL.
 
+pub mod audit;
 pub mod catalog;
 pub mod chunks;
 mod connect;

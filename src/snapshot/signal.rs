@@ -1,9 +1,9 @@
-//! Debezium's signals, and the logical message by which `pgwake snapshot` sends one.
+//! Debezium's signals, and the logical message by which `pgwake snapshot` and `pgwake verify` send one.
 
 use serde_json::{Value, json};
 
 use crate::config::Pattern;
-use crate::model::TableName;
+use crate::model::{Oid, TableName};
 
 /// The prefix of pgwake's own logical messages, which are never published.
 pub const PREFIX: &str = "pgwake";
@@ -38,6 +38,8 @@ pub enum Signal {
     Pause,
     Resume,
     Log(String),
+    /// With no tables it only has the offset committed at once.
+    Repair(Vec<Oid>),
 }
 
 impl Signal {
@@ -81,9 +83,16 @@ impl Signal {
         json!({ "slot": slot, "snapshot": tables, "blocking": blocking }).to_string()
     }
 
-    /// Any role may write a logical message, so this kind carries no SQL and no pattern.
+    pub fn repair_request(slot: &str, tables: &[Oid]) -> String {
+        json!({ "slot": slot, "repair": tables }).to_string()
+    }
+
+    /// Any role may write a logical message, so this kind carries no SQL, no pattern and no row.
     pub fn from_message(content: &[u8], slot: &str) -> Option<Self> {
         let message: Value = serde_json::from_slice(content).ok().filter(|message: &Value| message["slot"] == slot)?;
+        if let Some(tables) = message.get("repair") {
+            return serde_json::from_value(tables.clone()).ok().map(Self::Repair);
+        }
         let names = message["snapshot"].as_array()?.iter().filter_map(Value::as_str);
         let tables = Tables(names.map(|name| (name.into(), None)).collect());
         Some(Self::Execute { tables, blocking: message["blocking"] == true, conditions: Vec::new() })

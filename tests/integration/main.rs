@@ -16,3 +16,4 @@ mod support;
 mod takeover;
 mod transforms;
 mod values;
+mod verify;

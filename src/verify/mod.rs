@@ -1,0 +1,265 @@
+//! Comparing a table with the fold of its topic, while both go on changing.
+//!
+//! **The argument.** A pass notes the topic's end offsets and the transactions that are writing, locks
+//! the table, takes a snapshot S, and then a mark beyond every commit that S sees.
+//!
+//! - A record before the noted ends is of a commit that S sees, unless it was streamed before it became
+//!   visible. Its transaction then still held its locks, and so is among the writers.
+//! - A later record counts if S sees its `txId`. It is recent, so 32 bits are enough.
+//! - Once the connector has passed the mark, or its slot holds no change to the table that S sees, no
+//!   record that counts is still to come. The counted records then fold to the table as S shows it.
+//!
+//! A later record that S does not see, or that names no transaction (a snapshot's row, a repair, an
+//! unwrapped row), has replaced its key's row in the topic, and compaction may have removed that row
+//! for it. So what it replaces is not judged. Without a unique key there is no compaction, and the
+//! changes commute: one that S does not see is left out, and one without a transaction counts.
+//!
+//! Equality needs no more than that the fold is the table. A difference also needs the connector to have
+//! caught up, and a second pass under a new snapshot to find it again. The first pass has one digest for
+//! each row. The second has one for each column of the suspects, which resolves TOAST placeholders.
+//!
+//! Rows become records through the connector's own encoder, and both sides are read by one [`lens`].
+//! [`datum`], [`lens`], [`fold`], [`sieve`] and [`report`] do no I/O. The rest blocks, so it runs off
+//! the runtime's threads.
+
+mod datum;
+mod examples;
+mod fold;
+mod lens;
+mod mend;
+mod pass;
+mod records;
+pub mod report;
+mod request;
+mod schemas;
+mod sieve;
+mod spill;
+mod subject;
+mod writer;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+pub use mend::{Fix, Step, Watch};
+
+use self::fold::Finding;
+use self::pass::Pass;
+use self::report::{Report, Verdict};
+use self::schemas::Rehearsal;
+use self::sieve::Sieve;
+use self::subject::Subject;
+use self::writer::Writer;
+use crate::config::{Config, Converters};
+use crate::error::{Error, Kind, Result, fatal};
+use crate::event::{Encoder, Setting};
+use crate::kafka::Cluster;
+use crate::kafka::consumer::Reader;
+use crate::kafka::offsets::OffsetStore;
+use crate::kafka::topics::Topics;
+use crate::model::{Oid, TableName};
+use crate::postgres::catalog::{Candidate, Catalog};
+use crate::postgres::{Connection, Connector};
+use crate::registry::Registry;
+
+/// Of each kind of finding.
+const EXAMPLES: usize = 5;
+
+fn wait<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Handle::current().block_on(future)
+}
+
+enum Stop {
+    /// Why the table cannot be judged.
+    Doubt(String),
+    Error(Error),
+}
+
+impl Stop {
+    fn doubt(why: &str) -> Self {
+        Self::Doubt(why.into())
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub struct Verifier {
+    config: Arc<Config>,
+    connector: Connector,
+    control: Connection,
+    setting: Setting,
+    cluster: Cluster,
+    topics: Topics,
+    reader: Reader,
+    uncommitted: Reader,
+    offsets: Option<OffsetStore>,
+    /// The topic of each captured table.
+    routes: Option<Vec<(String, Oid, TableName)>>,
+    /// Digests differ from run to run, so they tell nothing of the values, and no collision lasts.
+    seed: u64,
+}
+
+impl Verifier {
+    /// Cancelling `cluster` ends the work.
+    pub fn open(config: Arc<Config>, connector: Connector, cluster: Cluster, run_id: String) -> Result<Self> {
+        let control = wait(connector.connect())?;
+        if control.is_standby {
+            return Err(fatal!(
+                "a standby cannot tell which transactions a snapshot saw; name the primary with --set database.hostname=HOST"
+            ));
+        }
+        for converter in [&config.converters.key, &config.converters.value] {
+            Registry::of(converter)?.map_or(Ok(()), |registry| wait(registry.ping()))?;
+        }
+        Ok(Self {
+            setting: Setting { database: config.database.name.clone(), run_id, money_digits: control.money_digits },
+            topics: Topics::connect(&cluster)?,
+            reader: Reader::new(&cluster)?,
+            uncommitted: Reader::uncommitted(&cluster)?,
+            offsets: None,
+            routes: None,
+            seed: RandomState::new().hash_one(0),
+            config,
+            connector,
+            control,
+            cluster,
+        })
+    }
+
+    fn catalog(&self) -> Catalog<'_> {
+        Catalog { connection: &self.control, publication: &self.config.capture.publication }
+    }
+
+    fn rehearsal(&self, converters: &Converters) -> Rehearsal {
+        Rehearsal::new(Encoder::new(self.config.clone(), converters.clone(), self.setting.clone()), converters)
+    }
+
+    pub fn captured(&self) -> Result<Vec<Candidate>> {
+        let mut tables = wait(self.catalog().candidates(&self.config.capture))?;
+        tables.retain(|table| table.wanted && table.published);
+        Ok(tables)
+    }
+
+    /// A failure that concerns only this table is its report's reason.
+    pub fn verify(&mut self, table: &Candidate) -> Report {
+        let mut tries = 0;
+        loop {
+            let (mut report, mut findings) = (Report::default(), Vec::<Finding>::new());
+            let keep = |finding: Finding| {
+                if findings.iter().filter(|kept| kept.fault == finding.fault).count() < EXAMPLES {
+                    findings.push(finding);
+                }
+                Ok(())
+            };
+            let compared = self.compare(table.oid, &mut report, |_| Ok(()), keep).and_then(|(subject, pass)| {
+                findings.sort_by_key(|finding| (finding.fault as u8, finding.row, finding.record));
+                Ok(self.examples(&subject, &pass, &findings)?)
+            });
+            tries += 1;
+            let reason = match compared {
+                Ok(examples) => return Report { table: table.name.to_string(), examples, ..report },
+                Err(Stop::Error(error)) if error.kind == Kind::Transient && tries < 3 => {
+                    tracing::warn!("{}: {error}; comparing it again", table.name);
+                    continue;
+                }
+                Err(Stop::Error(error)) if error.has_sqlstate("42501") => {
+                    format!(
+                        "{error}; the role needs SELECT on {}, and BYPASSRLS if it has row security",
+                        table.name.pasteable()
+                    )
+                }
+                Err(Stop::Error(error)) => error.message,
+                Err(Stop::Doubt(why)) => why,
+            };
+            let Report { topic, diverged, .. } = report;
+            return Report {
+                table: table.name.to_string(),
+                topic,
+                diverged,
+                reason: Some(reason),
+                ..Report::default()
+            };
+        }
+    }
+
+    /// Fills in the report. `begin` is called before any snapshot is taken, and `found` for each confirmed finding.
+    fn compare(
+        &mut self,
+        oid: Oid,
+        report: &mut Report,
+        begin: impl FnOnce(&Subject) -> Result<()>,
+        mut found: impl FnMut(Finding) -> Result<()>,
+    ) -> Result<(Subject, Pass), Stop> {
+        let writer = self.writer()?;
+        report.diverged = writer.known(oid).and_then(|known| known.diverged).map(|reason| reason.to_string());
+        let subject = self.subject(oid, !writer.is_pgwake())?;
+        report.topic = Some(subject.topic.clone());
+        if writer.owed_read(oid) == Some(true) {
+            return Err(Stop::doubt("its snapshot has not finished"));
+        }
+        let policy = self.topics.cleanup_policy(&subject.topic)?.unwrap_or_default();
+        if !subject.lens.is_keyed && policy.contains("compact") {
+            return Err(Stop::doubt("it has no unique key, and its topic is compacted"));
+        }
+        begin(&subject)?;
+
+        let (mut suspects, mut count) = (Sieve::new(), 0);
+        let mut pass = self.pass(&subject, &writer, None, |finding| {
+            suspects.insert(finding.id);
+            count += 1;
+            Ok(())
+        })?;
+        if count > 0 && pass.lag.is_none() {
+            drop(pass);
+            let writer = self.writer()?;
+            pass = self.pass(&subject, &writer, Some((&suspects, count)), |finding| {
+                report.counts.add(finding.fault, finding.rows);
+                found(finding)
+            })?;
+            count = u64::from(!report.counts.is_zero());
+        }
+        (report.rows, report.records) = (pass.rows, pass.records);
+        if count == 0 {
+            report.verdict = Verdict::Equal;
+        } else if let Some(why) = self.excuse(&subject, &writer)?.or(pass.lag.take()) {
+            return Err(Stop::Doubt(why));
+        } else {
+            judge(report, subject.lens.is_keyed, pass.is_cut && policy != "compact");
+        }
+        if writer.slot.is_none() {
+            report.notes.push(format!("the slot {} is lost or not on this server", self.config.capture.slot));
+        }
+        Ok((subject, pass))
+    }
+
+    /// Why a difference may be only work that the connector has yet to do.
+    fn excuse(&mut self, subject: &Subject, before: &Writer) -> Result<Option<String>> {
+        let (after, oid) = (self.writer()?, subject.table.oid);
+        let is_reading = |writer: &Writer| writer.owed_read(oid).is_some();
+        Ok(if is_reading(before) || is_reading(&after) || before.is_pgwake() != after.is_pgwake() {
+            Some("its snapshot has not finished".into())
+        } else if after.offset.is_none() && self.topics.partitions(&subject.topic)?.is_none() {
+            Some(format!("there is no offset and no topic {}; run the connector first", subject.topic))
+        } else {
+            None
+        })
+    }
+}
+
+/// The verdict on a confirmed difference.
+fn judge(report: &mut Report, is_keyed: bool, has_expired: bool) {
+    let counts = report.counts;
+    // Consumers may hold the rows whose records are gone, and without a key would then get them twice.
+    report.is_repairable = is_keyed || !has_expired;
+    report.reason = if has_expired && (counts.missing > 0 || !is_keyed) {
+        Some("the topic's oldest records have expired or were deleted".into())
+    } else if counts.missing + counts.extra + counts.different == 0 {
+        Some("the topic has only placeholders left of some unchanged TOAST values".into())
+    } else {
+        None
+    };
+    report.verdict = if report.reason.is_some() { Verdict::Unknown } else { Verdict::Different };
+}

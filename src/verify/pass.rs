@@ -1,0 +1,218 @@
+//! One comparison of a table with its topic, under one snapshot.
+
+use std::collections::HashSet;
+
+use super::fold::{Entry, Fault, Finding, Fold, Place, Role};
+use super::lens::{Id, Lens};
+use super::records::{Moment, Records};
+use super::sieve::Sieve;
+use super::spill::Spill;
+use super::subject::Subject;
+use super::writer::{Patience, Writer};
+use super::{Stop, Verifier, wait};
+use crate::error::{Result, fatal, transient};
+use crate::event::Kind;
+use crate::postgres::audit::Audit;
+use crate::postgres::chunks::Source;
+use crate::progress::Meter;
+use crate::snapshot::ChunkKey;
+
+/// What the fold of one bucket should take of memory.
+const FOLD_BYTES: u64 = 12 << 20;
+const METER_STEP: u64 = 1024;
+
+/// One side's entries, by bucket.
+pub struct Digests<'a> {
+    lens: &'a Lens,
+    /// The second comparison looks only at these, and at each of their columns.
+    suspects: Option<&'a Sieve>,
+    buckets: u64,
+    spill: Spill,
+}
+
+impl Digests<'_> {
+    #[inline]
+    pub fn wants(&self, id: Id) -> bool {
+        self.suspects.is_none_or(|suspects| suspects.may_hold(id))
+    }
+
+    #[inline]
+    pub fn push(&mut self, entry: &Entry<'_>) -> Result<()> {
+        let bucket = (entry.id >> 96) as u64 % self.buckets;
+        match entry.role {
+            _ if !self.wants(entry.id) => Ok(()),
+            _ if self.suspects.is_some() || entry.cells.is_empty() => self.spill.push(bucket, entry),
+            // One digest for the row cannot say which part of it is overtaken.
+            Role::Overtake => Ok(()),
+            _ => self.spill.push(bucket, &Entry { cells: &[self.lens.row(entry.cells) as u64], ..*entry }),
+        }
+    }
+}
+
+pub struct Pass {
+    /// Still open, so that rows can be read again as they were.
+    pub audit: Audit,
+    pub rows: u64,
+    pub records: u64,
+    /// Why the topic may lack changes that the snapshot saw.
+    pub lag: Option<String>,
+    /// Retention, or someone, has removed the start of a partition.
+    pub is_cut: bool,
+}
+
+impl Verifier {
+    pub(super) fn ends(&self, topic: &str) -> Result<Vec<i64>> {
+        let partitions = 0..self.topics.partitions(topic)?.unwrap_or(0) as i32;
+        partitions.map(|partition| Ok(self.uncommitted.watermarks(topic, partition)?.1)).collect()
+    }
+
+    /// Reads on from `read` to `ends`.
+    pub(super) fn read_on(&self, topic: &str, read: &mut Vec<i64>, records: &mut Records<'_>) -> Result<()> {
+        let ends = self.ends(topic)?;
+        self.reader.ranges(topic, &ranges(read, &ends), |record| records.take(record))?;
+        *read = ends;
+        Ok(())
+    }
+
+    /// Fails unless the locked table is still the one that `subject` describes.
+    pub(super) fn check_shape(&self, subject: &Subject) -> Result<()> {
+        let now = wait(self.catalog().shapes(&[subject.table.oid]))?;
+        let is_same = now.first().is_some_and(|now| now.reads_like(&subject.shape));
+        is_same.then_some(()).ok_or_else(|| transient!("it was altered or truncated during the comparison"))
+    }
+
+    /// Records without a transaction id can be placed only if the snapshot sees all that were published.
+    fn await_writers(&self, subject: &Subject, writers: &[(u32, u32)]) -> Result<(), Stop> {
+        let is_part =
+            |relation| relation == subject.table.oid || subject.shape.files.iter().any(|file| file.0 == relation);
+        let mut patience = Patience::new();
+        for &(_, xid) in writers.iter().filter(|(relation, _)| is_part(*relation)) {
+            while !wait(self.control.visibility())?.sees(xid) {
+                let what = format!("the transaction {xid}, which wrote to {}, to end", subject.table.name);
+                if !patience.pause(&self.cluster, &what)? {
+                    return Err(Stop::Doubt(format!(
+                        "its records name no transaction, and {xid} wrote to it and has not ended"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn pass(
+        &mut self,
+        subject: &Subject,
+        writer: &Writer,
+        suspects: Option<(&Sieve, u64)>,
+        mut found: impl FnMut(Finding) -> Result<()>,
+    ) -> Result<Pass, Stop> {
+        let Subject { table, topic, lens, .. } = subject;
+        let mut rehearsal = self.rehearsal(&self.config.converters);
+        let mut plan = rehearsal.encoder.plan(table.clone())?;
+        let source = Source::new(table, ChunkKey::default(), |column| plan.uses(column), None, None);
+        let connection = wait(self.connector.connect())?;
+
+        let ends = self.ends(topic)?;
+        let writers = wait(self.control.writers())?;
+        if !lens.is_envelope {
+            self.await_writers(subject, &writers)?;
+        }
+        let (audit, visibility) = wait(Audit::open(connection, source, self.config.snapshot.lock_timeout))?;
+        self.check_shape(subject)?;
+        let writers: HashSet<_> = writers.into_iter().map(|(_, xid)| xid).collect();
+        let moment = Moment { ends, writers, visibility, mark: self.mark(writer)? };
+
+        let held = self.held(topic, &moment.ends)?;
+        let expected = (table.estimated_rows as u64).max(table.estimated_bytes as u64 / 64) + held;
+        let bytes = suspects
+            .map_or(expected * 200, |(_, count)| (count + expected / 8) * (400 + 16 * lens.fields.len() as u64));
+        let (buckets, suspects) = (bytes / FOLD_BYTES + 1, suspects.map(|(sieve, _)| sieve));
+        let digests = || Digests { lens, suspects, buckets, spill: Spill::default() };
+        let (mut ours, mut records) = (digests(), Records::new(&self.config, subject, &moment, digests())?);
+        if !writer.is_pgwake() {
+            records.awaited = self.waiting(subject, writer, &moment);
+        }
+
+        let title = |side| format!("{} {side}", if suspects.is_some() { "confirming" } else { "reading" });
+        let (reader, runtime, mut rows) = (&self.reader, tokio::runtime::Handle::current(), 0);
+        let read_topic = || {
+            let (_inside, mut meter) = (runtime.enter(), Meter::new(title(topic.clone()), 0, held));
+            reader.ranges(topic, &ranges(&[], &moment.ends), |record| {
+                if records.count % METER_STEP == METER_STEP - 1 {
+                    meter.add(METER_STEP);
+                }
+                records.take(record)
+            })
+        };
+        let (mut meter, mut cells) =
+            (Meter::new(title(table.name.to_string()), 0, table.estimated_rows as u64), Vec::new());
+        let read_table = audit.read(None, |(row, part, at)| {
+            rows += 1;
+            if rows % METER_STEP == 0 {
+                meter.add(METER_STEP);
+                self.cluster.check_cancelled()?;
+            }
+            rehearsal.encode(&mut plan, Kind::Read, row)?;
+            let unreadable = || fatal!("its records cannot be read back");
+            let record = rehearsal.batch.records().next().ok_or_else(unreadable)?;
+            let key = lens
+                .is_keyed
+                .then(|| lens.key(&mut rehearsal.keys, record.key()).ok_or_else(unreadable))
+                .transpose()?;
+            if key.is_some_and(|id| !ours.wants(id)) {
+                return Ok(());
+            }
+            let row = record.value().and_then(|value| lens.change(&mut rehearsal.values, value)?.after);
+            row.and_then(|row| lens.cells(row, &mut cells)).ok_or_else(unreadable)?;
+            let (id, cells) = key.map_or_else(|| (lens.row(&cells), &[][..]), |id| (id, &cells[..]));
+            ours.push(&Entry { id, role: Role::Row, place: Place { part, at }, time: 0, lsn: 0, cells })
+        });
+        std::thread::scope(|scope| {
+            let topic = scope.spawn(read_topic);
+            wait(read_table)
+                .and(topic.join().unwrap_or_else(|_| Err(fatal!("internal error: the topic's thread has died"))))
+        })?;
+        drop(meter);
+
+        let mut read = moment.ends.clone();
+        let lag = self.catch_up(subject, writer, &moment, &mut read, &mut records)?;
+        // Whatever has made compaction remove a record during the read lies before the end as it is now.
+        self.read_on(topic, &mut read, &mut records)?;
+        if let Some(obstacle) = records.obstacle {
+            return Err(Stop::Doubt(obstacle));
+        }
+
+        let fields = if suspects.is_some() { &lens.fields[..] } else { &[] };
+        let mut fold = Fold::new(lens.is_keyed, fields, &records.truncations);
+        for bucket in 0..buckets {
+            self.cluster.check_cancelled()?;
+            ours.spill.read(bucket, |entry| fold.add(entry))?;
+            records.digests.spill.read(bucket, |entry| fold.add(entry))?;
+            for finding in fold.findings() {
+                if finding.fault == Fault::Repeated {
+                    return Err(Stop::doubt(
+                        "several of its rows have one message key, so the topic keeps only one of them",
+                    ));
+                }
+                found(finding)?;
+            }
+        }
+        let is_cut = self.held(topic, &read)? < read.iter().sum::<i64>() as u64;
+        Ok(Pass { audit, rows, records: records.count, lag, is_cut })
+    }
+
+    /// How many offsets the topic has below `ends`.
+    fn held(&self, topic: &str, ends: &[i64]) -> Result<u64> {
+        (0..)
+            .zip(ends)
+            .map(|(partition, end)| Ok((end - self.uncommitted.watermarks(topic, partition)?.0).max(0) as u64))
+            .sum()
+    }
+}
+
+fn ranges(from: &[i64], to: &[i64]) -> Vec<(i32, std::ops::Range<i64>)> {
+    (0..)
+        .zip(to)
+        .map(|(partition, &end)| (partition, from.get(partition as usize).copied().unwrap_or(0)..end))
+        .collect()
+}

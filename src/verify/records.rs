@@ -1,0 +1,165 @@
+//! The topic's side of a comparison: which records count, and their digests.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use rdkafka::Message;
+use rdkafka::message::BorrowedMessage;
+
+use super::fold::{Entry, Place, Role, Truncations};
+use super::lens::{Change, Id};
+use super::pass::Digests;
+use super::schemas::Published;
+use super::subject::Subject;
+use crate::config::Config;
+use crate::error::Result;
+use crate::model::{Lsn, TableName, Visibility};
+
+/// 2^31 transactions write more log than this, so within it 32 bits tell them apart.
+const XID_REACH: u64 = 1 << 35;
+
+/// What the table's snapshot is to the topic's records.
+pub struct Moment {
+    /// Each partition's end before the snapshot.
+    pub ends: Vec<i64>,
+    /// The transactions that were writing then.
+    pub writers: HashSet<u32>,
+    pub visibility: Visibility,
+    pub mark: Lsn,
+}
+
+impl Moment {
+    /// Whether the snapshot shows what the record tells. `None` if that is unknown.
+    fn sees(&self, place: Place, xid: Option<u32>, lsn: Option<u64>) -> Option<bool> {
+        if self.ends.get(place.part as usize).is_none_or(|&end| place.at >= end as u64) {
+            return xid.map(|xid| self.visibility.sees(xid));
+        }
+        let is_recent = lsn.is_none_or(|lsn| self.mark.0.abs_diff(lsn) < XID_REACH);
+        Some(!xid.is_some_and(|xid| is_recent && !self.visibility.sees(xid) && self.writers.contains(&xid)))
+    }
+}
+
+pub struct Records<'a> {
+    subject: &'a Subject,
+    moment: &'a Moment,
+    config: Arc<Config>,
+    keys: Published,
+    values: Published,
+    cells: Vec<u64>,
+    /// For each partition, the key of its last record if that was a delete.
+    deleted: HashMap<u32, Vec<u8>>,
+    pub digests: Digests<'a>,
+    pub truncations: Truncations,
+    /// Changes that are known to be on their way, by transaction.
+    pub awaited: Option<HashMap<u32, u64>>,
+    pub count: u64,
+    /// The first record that cannot be folded, and why.
+    pub obstacle: Option<String>,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(config: &Arc<Config>, subject: &'a Subject, moment: &'a Moment, digests: Digests<'a>) -> Result<Self> {
+        Ok(Self {
+            subject,
+            moment,
+            config: config.clone(),
+            keys: Published::new(&config.converters.key)?,
+            values: Published::new(&config.converters.value)?,
+            cells: Vec::new(),
+            deleted: HashMap::new(),
+            digests,
+            truncations: Truncations::default(),
+            awaited: None,
+            count: 0,
+            obstacle: None,
+        })
+    }
+
+    pub fn take(&mut self, record: &BorrowedMessage<'_>) -> Result<()> {
+        self.count += 1;
+        if let Some(why) = self.fold(record)?.filter(|_| self.obstacle.is_none()) {
+            self.obstacle =
+                Some(format!("the record at offset {} of partition {} {why}", record.offset(), record.partition()));
+        }
+        Ok(())
+    }
+
+    /// Returns why the record cannot be folded, if so.
+    fn fold(&mut self, record: &BorrowedMessage<'_>) -> Result<Option<&'static str>> {
+        const FOREIGN: &str = "is not in the configured converter's format";
+        let (lens, key) = (&self.subject.lens, record.key());
+        let place = Place { part: record.partition() as u32, at: record.offset() as u64 };
+        let deleted = if self.deleted.is_empty() { None } else { self.deleted.remove(&place.part) };
+        let change = match record.payload() {
+            // The delete before it has said all, and has named its transaction and its table.
+            None if !lens.is_keyed || deleted.as_deref() == key => return Ok(None),
+            None => Some(Change { op: b'd', ..Change::default() }),
+            Some(value) => lens.change(self.values.ready(Some(value))?, value),
+        };
+        let change = match change {
+            Some(change) => change,
+            // It takes the place of its key's row, whatever it is.
+            None if lens.is_keyed && !lens.is_shared => Change::default(),
+            None => return Ok(Some(FOREIGN)),
+        };
+        if change.op == b'd' && lens.is_keyed && record.payload().is_some() {
+            self.deleted.extend(key.map(|key| (place.part, key.into())));
+        }
+        if let Some([prefix, schema, table]) = &change.origin {
+            let is_ours = **prefix == *self.config.events.prefix.as_bytes();
+            let names =
+                |name: &TableName| is_ours && **schema == *name.schema.as_bytes() && **table == *name.table.as_bytes();
+            if !names(&self.subject.table.name) {
+                let is_neighbour = self.subject.neighbours.iter().any(names);
+                return Ok(
+                    (!is_neighbour).then_some("belongs to another connector, or to a table that is not captured")
+                );
+            }
+        }
+        if let (Some(awaited), Some(xid)) = (&mut self.awaited, change.xid)
+            && let Some(left) = awaited.get_mut(&xid)
+        {
+            *left -= 1;
+            if *left == 0 {
+                awaited.remove(&xid);
+            }
+        }
+
+        let seen = self.moment.sees(place, change.xid, change.lsn);
+        let (time, lsn) = (record.timestamp().to_millis().unwrap_or_default(), change.lsn.unwrap_or_default());
+        let entry = |id: Id, role| Entry { id, role, place, time, lsn, cells: &[] };
+        if change.op == b't' {
+            if seen != Some(false) {
+                self.truncations.note(place, time, lsn);
+            }
+        } else if lens.is_keyed {
+            let Some(id) = lens.key(self.keys.ready(key)?, key) else {
+                return Ok(Some("has no key in the configured converter's format"));
+            };
+            if !self.digests.wants(id) {
+                return Ok(None);
+            }
+            if change.after.and_then(|row| lens.cells(row, &mut self.cells)).is_none() {
+                self.cells.clear();
+            }
+            let (role, cells) = match seen {
+                Some(true) => (if change.op == b'd' { Role::Remove } else { Role::Put }, &self.cells[..]),
+                _ if lens.has_placeholder(&self.cells) => (Role::Overtake, &self.cells[..]),
+                _ => (Role::Overtake, &[][..]),
+            };
+            self.digests.push(&Entry { cells, ..entry(id, role) })?;
+        } else if seen != Some(false) {
+            if matches!(change.op, b'u' | b'd') && change.before.is_none() {
+                return Ok(Some("lacks its old row, and the table has no unique key"));
+            }
+            for (role, row) in [(Role::Remove, change.before), (Role::Put, change.after)] {
+                let Some(row) = row else { continue };
+                if lens.cells(row, &mut self.cells).is_none() {
+                    return Ok(Some(FOREIGN));
+                }
+                self.digests.push(&entry(lens.row(&self.cells), role))?;
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,130 @@
+//! What a comparison found, for a person and as JSON.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::fold::Fault;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Equal,
+    Different,
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub missing: u64,
+    pub extra: u64,
+    pub different: u64,
+    pub unjudged: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, fault: Fault, rows: u64) {
+        *match fault {
+            Fault::Missing => &mut self.missing,
+            Fault::Extra => &mut self.extra,
+            Fault::Different => &mut self.different,
+            Fault::Unjudged | Fault::Repeated => &mut self.unjudged,
+        } += rows;
+    }
+
+    pub fn is_zero(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} missing, {} extra, {} different", self.missing, self.extra, self.different)?;
+        if self.unjudged > 0 { write!(f, ", {} unjudged", self.unjudged) } else { Ok(()) }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Example {
+    pub kind: Fault,
+    pub rows: u64,
+    pub key: Value,
+    pub columns: Vec<String>,
+    pub table: Value,
+    pub topic: Value,
+    pub partition: Option<u32>,
+    pub offset: Option<u64>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub table: String,
+    pub topic: Option<String>,
+    pub verdict: Verdict,
+    /// Why the verdict is unknown.
+    pub reason: Option<String>,
+    pub rows: u64,
+    pub records: u64,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// Why the connector has marked the table.
+    pub diverged: Option<String>,
+    pub notes: Vec<String>,
+    pub examples: Vec<Example>,
+    /// What the comparison before a repair found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_repair: Option<Counts>,
+    /// Publishing the difference would do good and no harm.
+    #[serde(skip)]
+    pub is_repairable: bool,
+}
+
+/// JSON on one line of bounded length.
+fn brief(value: &Value) -> String {
+    let text = value.to_string();
+    let end = text.floor_char_boundary(200);
+    format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
+}
+
+impl fmt::Display for Example {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = format!("{:?}", self.kind).to_lowercase();
+        if self.columns.is_empty() || !self.topic.is_object() {
+            let row = [&self.table, &self.topic].into_iter().find(|row| !row.is_null()).unwrap_or(&self.key);
+            write!(f, "{kind} {}", brief(row))?;
+        } else {
+            write!(f, "{kind} {}", brief(&self.key))?;
+            for column in self.columns.iter().take(3) {
+                write!(
+                    f,
+                    "; {column} is {} in the table and {} in the topic",
+                    brief(&self.table[column]),
+                    brief(&self.topic[column])
+                )?;
+            }
+        }
+        if self.rows > 1 {
+            write!(f, ", {} times", self.rows)?;
+        }
+        self.partition
+            .zip(self.offset)
+            .map_or(Ok(()), |(partition, offset)| write!(f, " (partition {partition}, offset {offset})"))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (table, rows) = (&self.table, self.rows);
+        match (self.verdict, &self.reason) {
+            (Verdict::Equal, _) => writeln!(f, "{table}: equal, {rows} rows")?,
+            (_, Some(reason)) if self.counts.is_zero() => writeln!(f, "{table}: cannot judge: {reason}")?,
+            (_, Some(reason)) => writeln!(f, "{table}: cannot judge: {reason} ({}, of {rows} rows)", self.counts)?,
+            (_, None) => writeln!(f, "{table}: {}, of {rows} rows", self.counts)?,
+        }
+        self.examples.iter().try_for_each(|example| writeln!(f, "  {example}"))?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "  note: {note}"))?;
+        self.diverged.iter().try_for_each(|reason| writeln!(f, "  note: it is marked as diverged, because {reason}"))
+    }
+}

@@ -1,0 +1,101 @@
+//! A table that is to be compared, and the reasons why one cannot be.
+
+use super::lens::{Field, Lens};
+use super::schemas::Rehearsal;
+use super::{Stop, Verifier, wait};
+use crate::config::Converter;
+use crate::error::fatal;
+use crate::event::{Kind, Outline, Plan};
+use crate::model::{Identity, Oid, Row, Span, Table, TableName};
+use crate::postgres::publication::Publication;
+use crate::snapshot::drift::Shape;
+
+pub struct Subject {
+    pub table: Table,
+    /// The catalog as it was when `table` was read, or a little earlier.
+    pub shape: Shape,
+    pub topic: String,
+    /// The other captured tables in the topic.
+    pub neighbours: Vec<TableName>,
+    pub lens: Lens,
+}
+
+impl Verifier {
+    /// `nulls_default` if the topic's writer may put a column's default in place of NULL.
+    pub(super) fn subject(&mut self, oid: Oid, nulls_default: bool) -> Result<Subject, Stop> {
+        let catalog = self.catalog();
+        let (Some(shape), Some(table)) = (wait(catalog.shapes(&[oid]))?.pop(), wait(catalog.tables(&[oid]))?.pop())
+        else {
+            return Err(Stop::doubt("it has been dropped"));
+        };
+        let mut rehearsal = self.rehearsal(&self.config.converters);
+        let plan = rehearsal.encoder.plan(table.clone())?;
+        let outline = Outline::of(&rehearsal.encoder, &plan, &self.config.events).map_err(Stop::Doubt)?;
+        self.check_complete(&plan)?;
+        let neighbours = self.neighbours(&outline.topic, oid)?;
+        if !neighbours.is_empty() && !outline.is_envelope {
+            return Err(Stop::doubt("it shares its topic, and a transform drops the name of each record's table"));
+        }
+
+        let mut lens = Lens {
+            fields: outline.fields.iter().map(|shown| Field { name: shown.name.clone(), ..Field::default() }).collect(),
+            is_envelope: outline.is_envelope,
+            is_keyed: plan.key().is_upsert(),
+            is_shared: !neighbours.is_empty(),
+            seed: self.seed,
+        };
+        let mut probe = |span| probe(&mut rehearsal, &table, &lens, span);
+        let (placeholders, defaults) = (probe(Span::Unchanged)?, probe(Span::Absent)?);
+        for (at, (field, shown)) in lens.fields.iter_mut().zip(&outline.fields).enumerate() {
+            field.placeholder = Some(placeholders[at]).filter(|_| shown.has_placeholder);
+            field.default = Some(defaults[at])
+                .filter(|&default| nulls_default && default != 0 && table.columns[shown.column].nullable);
+        }
+        Ok(Subject { table, shape, topic: outline.topic, neighbours, lens })
+    }
+
+    /// Fails if the configuration means the topic to hold less than the table.
+    fn check_complete(&self, plan: &Plan) -> Result<(), Stop> {
+        let (table, skipped) = (plan.table(), self.config.events.skipped);
+        let omitted = wait(Publication::find(self.catalog()))?.map(|found| found.omitted).unwrap_or_default();
+        Err(Stop::Doubt(if matches!(self.config.converters.value, Converter::String) {
+            "the StringConverter's text does not tell its values apart".into()
+        } else if skipped.create || skipped.update || skipped.delete {
+            "skipped.operations leaves some of its changes out".into()
+        } else if let Some(kind) = omitted.iter().find(|kind| *kind != "TRUNCATE") {
+            format!("the publication leaves out {kind}")
+        } else if self.config.snapshot.overrides.contains_key(&table.name.to_string()) {
+            "snapshot.select.statement.overrides chose which of its rows were published".into()
+        } else if !plan.key().is_upsert() && table.identity == Identity::Columns {
+            "its message key is not unique, and its old rows are not whole; it needs REPLICA IDENTITY FULL".into()
+        } else {
+            return Ok(());
+        }))
+    }
+
+    fn neighbours(&mut self, topic: &str, oid: Oid) -> Result<Vec<TableName>, Stop> {
+        if self.routes.is_none() {
+            let (encoder, mut routes) = (self.rehearsal(&self.config.converters).encoder, Vec::new());
+            let oids: Vec<_> = self.captured()?.iter().map(|table| table.oid).collect();
+            for oids in oids.chunks(500) {
+                for table in wait(self.catalog().tables(oids))? {
+                    let (oid, name) = (table.oid, table.name.clone());
+                    let route = encoder.plan(table).and_then(|plan| encoder.preview(&plan)).ok().flatten();
+                    routes.extend(route.map(|route| (route.topic.clone(), oid, name)));
+                }
+            }
+            self.routes = Some(routes);
+        }
+        let others = self.routes.iter().flatten().filter(|route| route.0 == topic && route.1 != oid);
+        Ok(others.map(|route| route.2.clone()).collect())
+    }
+}
+
+/// The digests of a row whose columns were all not sent, for one reason.
+fn probe(rehearsal: &mut Rehearsal, table: &Table, lens: &Lens, span: Span) -> crate::error::Result<Vec<u64>> {
+    let (mut plan, mut cells) = (rehearsal.encoder.plan(table.clone())?, Vec::new());
+    rehearsal.encode(&mut plan, Kind::Read, Row { bytes: &[], spans: &vec![span; table.columns.len()] })?;
+    let value = rehearsal.batch.records().next().and_then(|record| record.value());
+    let read = value.and_then(|value| lens.cells(lens.change(&mut rehearsal.values, value)?.after?, &mut cells));
+    read.map(|()| cells).ok_or_else(|| fatal!("{}: its records cannot be read back", table.name))
+}

@@ -1,0 +1,180 @@
+use futures_executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::{Offset, TopicPartitionList};
+use serde_json::json;
+
+use super::*;
+use crate::support::server::Server;
+use crate::support::{column, topics, wait_until};
+
+/// Settings under which a table's topic is another, which the test fills.
+const COPY: [(&str, &str); 4] = [
+    ("transforms", "copy"),
+    ("transforms.copy.type", "org.apache.kafka.connect.transforms.RegexRouter"),
+    ("transforms.copy.regex", "(.*)"),
+    ("transforms.copy.replacement", "$1.copy"),
+];
+
+#[test]
+fn filters_masks_toast_truncates_and_new_columns_raise_no_alarm() {
+    let case = Case::new(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY, n numeric(8, 2), secret text, card text, hidden text, gone int, body text, tags text[]);
+         INSERT INTO t SELECT i, i, 'secret', 'card', 'h', i, {LARGE}, '{{a,NULL}}' FROM generate_series(1, 20) i;
+         CREATE TABLE log (n int, at timestamptz); ALTER TABLE log REPLICA IDENTITY FULL;
+         INSERT INTO log SELECT i % 3, '2020-01-01' FROM generate_series(1, 9) i;
+         CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY HASH (id);
+         CREATE TABLE parts_0 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+         CREATE TABLE parts_1 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+         INSERT INTO parts SELECT generate_series(1, 10)"
+    ));
+    let case = case.with(&PARTITIONS).with(&[
+        ("column.mask.with.4.chars", "public.t.secret"),
+        ("column.mask.hash.SHA-256.with.salt.x", "public.t.card"),
+        ("column.exclude.list", "public.t.hidden"),
+        ("skipped.operations", "none"),
+        ("transforms", "route"),
+        ("transforms.route.type", "org.apache.kafka.connect.transforms.RegexRouter"),
+        ("transforms.route.regex", "(.*parts)_.*"),
+        ("transforms.route.replacement", "$1"),
+    ]);
+    let pgwake = case.start_synced();
+    case.sql("UPDATE t SET n = 0, secret = NULL WHERE id = 1; UPDATE t SET secret = 'again' WHERE id = 1; UPDATE t SET id = 99 WHERE id = 2");
+    // A default gives the key another schema id, and so other partitions.
+    case.sql("ALTER TABLE t DROP gone, ADD added text, ALTER id SET DEFAULT 0; UPDATE t SET added = 'x' WHERE id < 10; DELETE FROM t WHERE id > 14");
+    case.sql("TRUNCATE log; INSERT INTO log VALUES (1, now()), (1, now()); ALTER TABLE log ADD added int; DELETE FROM log WHERE ctid = '(0,1)'");
+    case.sql("UPDATE parts SET id = id + 100 WHERE id < 6");
+    let mut open = case.connect();
+    column(&mut open, "BEGIN; DELETE FROM t WHERE id = 11; INSERT INTO log VALUES (5)");
+    let found = verify(&case, &[], 0);
+    assert_eq!(
+        (&found["t"]["rows"], &found["log"]["rows"], found.as_object().unwrap().len()),
+        (&json!(13), &json!(1), 4)
+    );
+    column(&mut open, "ROLLBACK");
+
+    case.sql("ALTER TABLE t ADD filled int DEFAULT 5");
+    let text = case.spawn("verify", &["t"]).finish().expect(1, &["1 differ", "--repair"]).stdout;
+    assert!(
+        text.contains("public.t: 0 missing, 0 extra, 13 different")
+            && text.contains("filled is 5 in the table and null"),
+        "{text}"
+    );
+    let repaired = verify(&case, &["t", "--repair"], 0);
+    assert_eq!(repaired["t"]["diverged"], Value::Null);
+
+    pgwake.stop();
+    case.sql("CREATE TEMP TABLE other AS SELECT 1; UPDATE log SET n = 2");
+    let found = verify(&case, &["t", "log"], 1);
+    assert_eq!(found["t"]["verdict"], "equal");
+    assert_unknown(&found["log"], "start the connector");
+    case.spawn("verify", &["nothing"]).finish().expect(2, &["nothing is not a captured table"]);
+}
+
+#[test]
+fn a_topic_as_debezium_leaves_it_is_judged_by_the_slot_and_the_log() {
+    let case = Case::new(
+        "CREATE TABLE t (id int PRIMARY KEY, n int DEFAULT 7, note text); INSERT INTO t SELECT i, i, 'old' FROM generate_series(1, 9) i",
+    );
+    let mut case = case
+        .with(&PARTITIONS)
+        .with(&[("value.converter.ignore.default.for.nullables", "false"), ("skipped.operations", "none")]);
+    let (pgwake, slot) = (case.start_synced(), format!("{}_behind", case.name));
+    case.sql(&format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
+    case.sql("TRUNCATE t; INSERT INTO t SELECT i, NULL, 'note' || i FROM generate_series(5, 14) i");
+    case.sql("UPDATE t SET n = 1, note = 'last' WHERE id = 5");
+    case.sync(&pgwake);
+    pgwake.stop();
+
+    // No offset, a slot that lags behind the topic, defaults for NULL, and one `t` for all partitions.
+    let (topic, mut records) = (case.topic("t") + ".copy", case.records("t"));
+    records.retain(|record| record.operation() != 't' || record.partition == 1);
+    case.config.remove("value.converter.ignore.default.for.nullables");
+    case.set("slot.name", &slot).set("offset.storage.topic", format!("{slot}-offsets"));
+    let case = case.with(&COPY);
+    let last = records.remove(records.iter().position(|record| record.operation() == 'u').unwrap());
+    topics::create(&topic, 3, &[]);
+    append(&topic, &records);
+    let waiting = case.spawn("verify", &[]);
+    wait_until("the comparison", || {
+        case.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query = 'ROLLBACK TO unlocked'") > 0
+    });
+    append(&topic, &[last]);
+    assert_eq!(waiting.finish().expect(0, &[]).stdout, "public.t: equal, 10 rows\n");
+
+    append(&topic, &[altered(holding(&records, "note14").remove(0), "note14", "fake14")]);
+    assert_eq!(counts(&verify(&case, &[], 1)["t"]), [0, 0, 1]);
+    assert_eq!(case.number("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"), 2);
+}
+
+#[test]
+fn compaction_is_understood_and_what_it_or_retention_hides_does_not_pass() {
+    let case = Case::new(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, body text); INSERT INTO t SELECT i, 0, {LARGE} FROM generate_series(1, 4) i;
+         CREATE TABLE log (n int); INSERT INTO log VALUES (1), (2)"
+    ));
+    let pgwake = case.start_synced();
+    case.sql(
+        "UPDATE t SET n = 1, body = 'short' WHERE id = 1; DELETE FROM t WHERE id = 2; UPDATE t SET n = 1 WHERE id = 3",
+    );
+    case.sync(&pgwake);
+    let (records, mut cut) = (case.records("t"), TopicPartitionList::new());
+    for table in ["t", "log"] {
+        cut.add_partition_offset(&case.topic(table), 0, Offset::Offset(if table == "t" { 4 } else { 1 })).unwrap();
+    }
+    let admin: AdminClient<DefaultClientContext> =
+        ClientConfig::new().set("bootstrap.servers", env("KAFKA_BOOTSTRAP_SERVERS")).create().unwrap();
+    block_on(admin.delete_records(&cut, &AdminOptions::new())).unwrap();
+    let found = verify(&case, &["--repair"], 1);
+    assert_eq!(
+        (&found["t"]["before_repair"], &found["t"]["verdict"]),
+        (&json!({ "missing": 1, "extra": 0, "different": 0, "unjudged": 1 }), &json!("equal"))
+    );
+    assert_unknown(&found["log"], "expired");
+    assert_eq!(case.operations("log"), "r");
+
+    let (topic, case) = (case.topic("t") + ".copy", case.with(&COPY));
+    let is_last = |&(at, record): &(usize, &Record)| records[at + 1..].iter().all(|later| later.key != record.key);
+    topics::create(&topic, 1, &[("cleanup.policy", "compact")]);
+    append(&topic, &Vec::from_iter(records.iter().enumerate().filter(is_last).map(|(_, record)| record.clone())));
+    let found = &verify(&case, &["t"], 1)["t"];
+    assert_unknown(found, "placeholders");
+    assert_eq!(
+        (counts(found), &found["unjudged"], &found["examples"][0]["key"]),
+        ([0; 3], &json!(1), &json!({ "id": 3 }))
+    );
+}
+
+#[test]
+fn an_unfinished_snapshot_and_lossy_settings_cannot_be_judged() {
+    let case = Case::new(
+        "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT i, 1 FROM generate_series(1, 5000) i",
+    );
+    let pgwake = case.spawn("run", &["--set", "snapshot.max.rows.per.second=20"]);
+    case.wait_mid_snapshot(&pgwake, 1);
+    let unwrap = "--set=transforms=u --set=transforms.u.type=io.debezium.transforms.ExtractNewRecordState";
+    for (settings, phrase) in [
+        ("--repair", "snapshot has not finished"),
+        ("--set=skipped.operations=d", "skipped.operations"),
+        ("--set=value.converter=org.apache.kafka.connect.storage.StringConverter", "StringConverter"),
+        (&format!("{unwrap} --set=transforms.u.delete.tombstone.handling.mode=drop"), "drops some kinds"),
+        (&format!("{unwrap} --set=transforms.u.route.by.field=n"), "by their values"),
+    ] {
+        assert_unknown(&verify(&case, &Vec::from_iter(settings.split(' ')), 1)["t"], phrase);
+    }
+}
+
+#[test]
+fn a_commit_that_is_published_but_not_yet_visible_raises_no_alarm() {
+    let server = Server::start_with("synchronous_standby_names = 'absent'\nsynchronous_commit = local");
+    let case = Case::on(server.port, "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE log (n int)");
+    let pgwake = case.start_synced();
+    let mut writer = case.connect();
+    let stuck = std::thread::spawn(move || {
+        writer.batch_execute("SET synchronous_commit = on; INSERT INTO t VALUES (1); INSERT INTO log VALUES (1)")
+    });
+    pgwake.wait_until("the records", || case.operations("log") == "c");
+    assert_eq!(verify(&case, &[], 0)["log"]["rows"], 0);
+    case.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+    stuck.join().unwrap().unwrap();
+}
