@@ -99,8 +99,9 @@ pub struct Finding {
 /// What one partition holds of an id.
 #[derive(Default)]
 struct Run {
-    last: Place,
-    time: i64,
+    part: u32,
+    /// The time and the position of its last record.
+    order: (i64, u64),
     cells: Option<Vec<u64>>,
     copies: i64,
     put: Place,
@@ -113,6 +114,7 @@ struct State {
     row: Place,
     cells: Vec<u64>,
     runs: Vec<Run>,
+    has_later: bool,
     is_overtaken: bool,
     overtaken_cells: Vec<usize>,
 }
@@ -148,6 +150,7 @@ impl<'a> Fold<'a> {
         match entry.role {
             Role::Row => (state.rows, state.row, state.cells) = (state.rows + 1, entry.place, entry.cells.into()),
             Role::Overtake => {
+                state.has_later = true;
                 state.is_overtaken |= entry.cells.is_empty();
                 for (at, (field, cell)) in self.fields.iter().zip(entry.cells).enumerate() {
                     if field.placeholder != Some(*cell) && !state.overtaken_cells.contains(&at) {
@@ -156,13 +159,13 @@ impl<'a> Fold<'a> {
                 }
             }
             Role::Put | Role::Remove => {
-                let at = state.runs.iter().position(|run| run.last.part == entry.place.part).unwrap_or_else(|| {
+                let at = state.runs.iter().position(|run| run.part == entry.place.part).unwrap_or_else(|| {
                     state.runs.reserve_exact(1);
                     state.runs.push(Run::default());
                     state.runs.len() - 1
                 });
                 let run = &mut state.runs[at];
-                (run.last, run.time) = (entry.place, entry.time);
+                (run.part, run.order) = (entry.place.part, (entry.time, entry.lsn));
                 let old = run.cells.take();
                 if entry.role == Role::Put {
                     let mut cells = entry.cells.to_vec();
@@ -187,7 +190,8 @@ impl<'a> Fold<'a> {
 fn by_key(id: Id, mut state: State, fields: &[Field]) -> Option<Finding> {
     let row = (state.rows > 0).then_some(state.row);
     let finding = |fault, record, columns| {
-        let remedies = row.map(|row| (Role::Row, row, 1)).into_iter().collect();
+        // The row as the snapshot shows it would undo a later change.
+        let remedies = row.filter(|_| !state.has_later).map(|row| (Role::Row, row, 1)).into_iter().collect();
         Finding { id, fault, rows: 1, columns, row, record, remedies }
     };
     if state.rows > 1 {
@@ -195,8 +199,8 @@ fn by_key(id: Id, mut state: State, fields: &[Field]) -> Option<Finding> {
     } else if state.is_overtaken {
         return None;
     }
-    // Within one millisecond, a row that is there outranks its own removal elsewhere.
-    state.runs.sort_by_key(|run| (run.time, run.cells.is_some()));
+    // Where nothing orders them, a row that is there outranks its own removal elsewhere.
+    state.runs.sort_by_key(|run| (run.order, run.cells.is_some()));
     let record = state.runs.last().filter(|run| run.cells.is_some()).map(|run| run.put);
     if row.is_none() {
         let live = state.runs.iter().filter(|run| run.cells.is_some()).map(|run| (Role::Put, run.put, 1));
@@ -210,7 +214,7 @@ fn by_key(id: Id, mut state: State, fields: &[Field]) -> Option<Finding> {
     let held = match held {
         Some(held) => held,
         // Compaction has left only the later record, with its placeholders.
-        None if !state.overtaken_cells.is_empty() => {
+        None if state.has_later && !fields.is_empty() => {
             fields.iter().map(|field| field.placeholder.unwrap_or(0)).collect()
         }
         None => return Some(finding(Fault::Missing, None, Vec::new())),
@@ -290,6 +294,7 @@ mod tests {
         assert_eq!(keyed(&[row, (Overtake, 0, &[])]), None);
         assert_eq!(keyed(&[row, (Put, 0, &[1, 5]), later]), None);
         assert_eq!(keyed(&[row, (Put, 0, &[2, 6]), later]), Some(Fault::Different));
+        assert_eq!(judge(true, &Truncations::default(), &[row, (Put, 0, &[2, 6]), later]).unwrap().remedies, []);
         assert_eq!(keyed(&[row, later]), Some(Fault::Unjudged));
     }
 

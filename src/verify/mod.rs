@@ -39,6 +39,7 @@ mod writer;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use mend::{Fix, Step, Watch};
 
@@ -96,6 +97,8 @@ pub struct Verifier {
     reader: Reader,
     uncommitted: Reader,
     offsets: Option<OffsetStore>,
+    /// Since when nothing has been seen to stream from the slot.
+    idle_since: Option<Instant>,
     /// The topic of each captured table.
     routes: Option<Vec<(String, Oid, TableName)>>,
     /// Digests differ from run to run, so they tell nothing of the values, and no collision lasts.
@@ -120,6 +123,7 @@ impl Verifier {
             reader: Reader::new(&cluster)?,
             uncommitted: Reader::uncommitted(&cluster)?,
             offsets: None,
+            idle_since: None,
             routes: None,
             seed: RandomState::new().hash_one(0),
             config,

@@ -19,6 +19,7 @@ use crate::snapshot::ChunkKey;
 
 /// What the fold of one bucket should take of memory.
 const FOLD_BYTES: u64 = 12 << 20;
+const ENTRY_BYTES: u64 = 200;
 const METER_STEP: u64 = 1024;
 
 /// One side's entries, by bucket.
@@ -27,6 +28,7 @@ pub struct Digests<'a> {
     /// The second comparison looks only at these, and at each of their columns.
     suspects: Option<&'a Sieve>,
     buckets: u64,
+    entries: u64,
     spill: Spill,
 }
 
@@ -39,8 +41,11 @@ impl Digests<'_> {
     #[inline]
     pub fn push(&mut self, entry: &Entry<'_>) -> Result<()> {
         let bucket = (entry.id >> 96) as u64 % self.buckets;
+        if !self.wants(entry.id) {
+            return Ok(());
+        }
+        self.entries += 1;
         match entry.role {
-            _ if !self.wants(entry.id) => Ok(()),
             _ if self.suspects.is_some() || entry.cells.is_empty() => self.spill.push(bucket, entry),
             // One digest for the row cannot say which part of it is overtaken.
             Role::Overtake => Ok(()),
@@ -124,10 +129,11 @@ impl Verifier {
 
         let held = self.held(topic, &moment.ends)?;
         let expected = (table.estimated_rows as u64).max(table.estimated_bytes as u64 / 64) + held;
-        let bytes = suspects
-            .map_or(expected * 200, |(_, count)| (count + expected / 8) * (400 + 16 * lens.fields.len() as u64));
-        let (buckets, suspects) = (bytes / FOLD_BYTES + 1, suspects.map(|(sieve, _)| sieve));
-        let digests = || Digests { lens, suspects, buckets, spill: Spill::default() };
+        let cells = if suspects.is_some() { lens.fields.len() as u64 } else { 1 };
+        let shares = |entries: u64| entries * (ENTRY_BYTES + 8 * cells) / FOLD_BYTES + 1;
+        let (buckets, suspects) =
+            (shares(suspects.map_or(expected, |(_, count)| count * 2)).max(64), suspects.map(|(sieve, _)| sieve));
+        let digests = || Digests { lens, suspects, buckets, entries: 0, spill: Spill::default() };
         let (mut ours, mut records) = (digests(), Records::new(&self.config, subject, &moment, digests())?);
         if !writer.is_pgwake() {
             records.awaited = self.waiting(subject, writer, &moment);
@@ -184,10 +190,17 @@ impl Verifier {
 
         let fields = if suspects.is_some() { &lens.fields[..] } else { &[] };
         let mut fold = Fold::new(lens.is_keyed, fields, &records.truncations);
-        for bucket in 0..buckets {
+        // If the estimate was too low, each bucket is folded in parts.
+        let parts = shares(ours.entries + records.digests.entries).div_ceil(buckets);
+        for (bucket, part) in (0..buckets).flat_map(|bucket| (0..parts).map(move |part| (bucket, part))) {
             self.cluster.check_cancelled()?;
-            ours.spill.read(bucket, |entry| fold.add(entry))?;
-            records.digests.spill.read(bucket, |entry| fold.add(entry))?;
+            for side in [&ours, &records.digests] {
+                side.spill.read(bucket, |entry| {
+                    if entry.id as u64 % parts == part {
+                        fold.add(entry);
+                    }
+                })?;
+            }
             for finding in fold.findings() {
                 if finding.fault == Fault::Repeated {
                     return Err(Stop::doubt(

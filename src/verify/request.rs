@@ -1,7 +1,5 @@
 //! Asking the running connector for a repair, and waiting for it.
 
-use std::time::Instant;
-
 use super::writer::{GRACE, Patience, Writer};
 use super::{Verifier, wait};
 use crate::error::{Result, fatal};
@@ -12,7 +10,7 @@ impl Verifier {
     /// Returns once the connector has ended its work on these tables, in success or not.
     pub fn repair(&mut self, tables: &[Oid]) -> Result<()> {
         let slot = self.config.capture.slot.clone();
-        let (mut patience, mut streamed_at, mut asked_at) = (Patience::new(), Instant::now(), None);
+        let (mut patience, mut asked_at) = (Patience::new(), None);
         loop {
             let writer = self.writer()?;
             let is_owed =
@@ -20,18 +18,15 @@ impl Verifier {
             if asked_at.is_some_and(|lsn| writer.position() >= lsn) && !is_owed(&writer) {
                 return Ok(());
             }
-            if writer.is_pgwake() && writer.is_streaming() {
-                streamed_at = Instant::now();
-                if asked_at.is_none() {
-                    asked_at = Some(wait(self.control.emit(&Signal::repair_request(&slot, tables)))?);
-                }
-            } else if asked_at.is_none() && streamed_at.elapsed() >= GRACE {
+            if asked_at.is_none() && writer.is_streaming() && writer.is_pgwake() {
+                asked_at = Some(wait(self.control.emit(&Signal::repair_request(&slot, tables)))?);
+            } else if asked_at.is_none() && (writer.is_streaming() || self.is_idle_for(GRACE)) {
                 let remedy =
                     if writer.slot.is_some() { "start it" } else { "run `pgwake reattach`, start the connector," };
                 return Err(fatal!(
                     "a repair is published by the running connector, and pgwake does not stream from the slot {slot}; {remedy} and repair again"
                 ));
-            } else if streamed_at.elapsed() >= GRACE * 12 {
+            } else if self.is_idle_for(GRACE * 12) {
                 return Err(fatal!(
                     "the connector on the slot {slot} has stopped; it will finish the repair when it runs again"
                 ));

@@ -101,7 +101,13 @@ impl Verifier {
         let mut codec = OffsetCodec::new(&self.config.name, &self.config.events.prefix);
         let offset = self.offsets.as_ref().map(|store| store.load(&mut codec, &self.config)).transpose()?.flatten();
         let slot = wait(Slot::find(&self.control, &self.config.capture.slot))?.filter(|slot| !slot.invalidated);
-        Ok(Writer { offset, slot })
+        let writer = Writer { offset, slot };
+        self.idle_since = self.idle_since.or(Some(Instant::now())).filter(|_| !writer.is_streaming());
+        Ok(writer)
+    }
+
+    pub(super) fn is_idle_for(&self, time: Duration) -> bool {
+        self.idle_since.is_some_and(|since| since.elapsed() >= time)
     }
 
     /// A position beyond every commit that is visible now.
@@ -138,8 +144,7 @@ impl Verifier {
         read: &mut Vec<i64>,
         records: &mut Records<'_>,
     ) -> Result<Option<String>> {
-        let (mut patience, mut streamed_at, mut has_looked, mut last) =
-            (Patience::new(), Instant::now(), !first.is_pgwake(), None);
+        let (mut patience, mut has_looked, mut last) = (Patience::new(), !first.is_pgwake(), None);
         loop {
             let writer = self.writer()?;
             if !writer.is_streaming() && !std::mem::replace(&mut has_looked, true) {
@@ -153,15 +158,13 @@ impl Verifier {
             }
             let within = writer.offset.as_ref().and_then(|offset| offset.position.within.clone());
             let now = Some((position, within, left));
-            if last != now {
-                streamed_at = Instant::now();
+            if last.is_some() && last != now {
+                self.idle_since = None;
                 patience.renew();
-                last = now;
-            } else if writer.is_streaming() {
-                streamed_at = Instant::now();
             }
+            last = now;
             let slot = &self.config.capture.slot;
-            if streamed_at.elapsed() >= GRACE || writer.slot.is_none() && !writer.is_pgwake() {
+            if self.is_idle_for(GRACE) || writer.slot.is_none() && !writer.is_pgwake() {
                 // What a lost slot held will never come, so a difference is final.
                 return Ok(writer.slot.map(|_| {
                     format!("nothing streams from the slot {slot}, which may hold changes to it; start the connector")

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
-from .stack import DATA, BenchError, Stack
+from .stack import DATA, BenchError, Figures, Stack
 
 Settings = dict[str, str]
 WORKER = Path(__file__).parents[1] / "connect-worker"
@@ -84,6 +85,23 @@ class Pgwake:
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
+
+    def verify(self, name: str, rows: int) -> Figures:
+        """Times `pgwake verify` on a connector that has been started."""
+        file, log = (self.stack.folder / f"{name}.{end}" for end in ("json", "verify"))
+        command = [os.environ["PGWAKE_BIN"], "verify", str(file)]
+        started = time.monotonic()
+        with log.open("w") as output:
+            process = subprocess.Popen(command, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode != 0 or f"equal, {rows} rows" not in log.read_text():
+            raise BenchError(f"pgwake verify did not pass: {tail(log)}")
+        return {
+            "seconds": time.monotonic() - started,
+            "peak_mb": usage.ru_maxrss / 1024,
+            "cpu_seconds": {"verify": usage.ru_utime + usage.ru_stime},
+        }
 
 
 def published_settings() -> Settings:

@@ -4,7 +4,7 @@ import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from .connectors import Contender, Running, Settings, peak_memory_mb
+from .connectors import Contender, Pgwake, Running, Settings, peak_memory_mb
 from .stack import Figures, Stack, sql
 from .workloads import Dataset
 
@@ -50,6 +50,19 @@ def throughput(
             f"--operation={'c' if data.backlog else 'r'}",
             f"--specimens={specimens(stack, data)}",
         )
+
+
+def verify(stack: Stack, pgwake: Pgwake, data: Dataset) -> Figures:
+    """Times a comparison of the table with the topic that its snapshot has just filled."""
+    with stack.trial() as name:
+        target = [f"--topic={stack.topic(name, data.table)}", f"--events={data.rows}"]
+        with (
+            stack.watcher("watch", *target) as watcher,
+            start(pgwake, name, data, {}) as running,
+        ):
+            watcher.tell(str(running.pid))
+            snapshot = watcher.result(running.check)["seconds"]
+            return pgwake.verify(name, data.rows) | {"snapshot_seconds": snapshot}
 
 
 def limit(

@@ -38,6 +38,7 @@ DEFAULT_PARTS = [
     "wide-snapshot",
 ]
 PARTS = [*DEFAULT_PARTS, "keyless-backlog", "uuid-backlog", "wide-backlog", "scale"]
+PARTS += ["verify", "verify-large"]
 
 # Data sets and workers are made on first use, so that a series which is skipped costs nothing.
 Data = Callable[[], Dataset]
@@ -209,12 +210,22 @@ class Bench:
         series = {"pgwake": partial(self.time_pgwake, backlog, {})}
         self.take_turns("scale-transaction", rows, series)
 
+    def verify(self, part: str, scope: ExitStack) -> None:
+        rows = self.rows(1 if part == "verify" else SCALE)
+        data = self.orders if part == "verify" else self.data(scope, "orders", rows)
+        series: Series = {
+            "pgwake": lambda: measure.verify(self.stack, self.pgwake, data())
+        }
+        self.take_turns(part, rows, series)
+
     def run(self, part: str) -> None:
         with ExitStack() as scope:
             if part == "latency":
                 self.latency(scope)
             elif part == "idle":
                 self.idle()
+            elif part.startswith("verify"):
+                self.verify(part, scope)
             elif part == "scale":
                 self.scale(scope)
             else:

@@ -133,6 +133,17 @@ def scale(results: Results) -> Iterator[Verdict]:
             yield from bound(what.format(mode), ratio(*pair), "×", "at most", limit)
 
 
+def verify(results: Results) -> Iterator[Verdict]:
+    for part in ("verify", "verify-large"):
+        ours, snapshot, peak = (
+            results.median(part, "pgwake", field(name))
+            for name in ("seconds", "snapshot_seconds", "peak_mb")
+        )
+        times = ratio(ours, snapshot)
+        yield from bound(f"{part}: time", times, "× its snapshot", "at most", 3)
+        yield from bound(f"{part}: memory", peak, " MB", "at most", 256)
+
+
 def verdicts(results: Results) -> list[Verdict]:
-    judges = (throughput, footprint, latency, scale)
+    judges = (throughput, footprint, latency, scale, verify)
     return [verdict for judge in judges for verdict in judge(results)]

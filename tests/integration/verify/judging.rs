@@ -111,7 +111,7 @@ fn a_topic_as_debezium_leaves_it_is_judged_by_the_slot_and_the_log() {
 fn compaction_is_understood_and_what_it_or_retention_hides_does_not_pass() {
     let case = Case::new(&format!(
         "CREATE TABLE t (id int PRIMARY KEY, n int, body text); INSERT INTO t SELECT i, 0, {LARGE} FROM generate_series(1, 4) i;
-         CREATE TABLE log (n int); INSERT INTO log VALUES (1), (2)"
+         CREATE TABLE log (n int); ALTER TABLE log REPLICA IDENTITY FULL; INSERT INTO log VALUES (1), (2)"
     ));
     let pgwake = case.start_synced();
     case.sql(
@@ -167,7 +167,10 @@ fn an_unfinished_snapshot_and_lossy_settings_cannot_be_judged() {
 #[test]
 fn a_commit_that_is_published_but_not_yet_visible_raises_no_alarm() {
     let server = Server::start_with("synchronous_standby_names = 'absent'\nsynchronous_commit = local");
-    let case = Case::on(server.port, "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE log (n int)");
+    let case = Case::on(
+        server.port,
+        "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE log (n int); ALTER TABLE log REPLICA IDENTITY FULL",
+    );
     let pgwake = case.start_synced();
     let mut writer = case.connect();
     let stuck = std::thread::spawn(move || {

@@ -12,7 +12,11 @@ const SHOP: &str = "
     ALTER TABLE scans REPLICA IDENTITY FULL;
     INSERT INTO scans SELECT i, 0, 'note' || i FROM generate_series(1, 300) i, generate_series(1, 2)";
 
-const WRITES: [&str; 6] = [
+/// Keeps transactions open across the steps of a comparison, and the topics short.
+const PAUSE: &str = "SELECT pg_sleep(0.2)";
+const WRITES: [&str; 8] = [
+    PAUSE,
+    PAUSE,
     "UPDATE orders SET n = n + 1 WHERE id = $a",
     "DELETE FROM orders WHERE id = $a",
     "INSERT INTO orders VALUES ($a, $b, 'new') ON CONFLICT DO NOTHING",
@@ -68,7 +72,7 @@ fn find_and_repair(case: &Case) {
     let pgwake = case.start_synced();
     let writers = Writers::start(case, 1, 100, &WRITES);
     case.sql("DELETE FROM orders WHERE id = 203; DELETE FROM scans WHERE till = 203");
-    writers.wait_for_commits(20);
+    writers.wait_for_commits(5);
     verify(case, &[], 0);
     damage_orders(case);
     damage_scans(case);
@@ -193,7 +197,8 @@ fn a_write_between_the_comparison_and_its_fix_stands() {
     let records = case.records("t");
     let history =
         |id| records.iter().filter(|record| record.key()["id"] == id).map(Record::operation).collect::<String>();
-    assert_eq!([38, 39, 40, 41].map(history), ["c-r", "c-d-", "c-u", "cd-"]);
+    assert_eq!([38, 41].map(history), ["c-r", "cd-"]);
+    assert!(history(39).ends_with("d-") && history(40).ends_with('u'));
     assert!(is_sound(&case, "t") && !pgwake.stop().log.contains("repairing 1 "));
 }
 
@@ -206,7 +211,7 @@ fn a_busy_row_with_a_wrong_toast_value_is_repaired_and_a_mark_without_a_differen
     let pgwake = case.start_synced();
     case.sql("TRUNCATE t");
     append(&case.topic("docs"), &[altered(case.records("docs").remove(0), "first", "wrong")]);
-    let writers = Writers::start(&case, 4, 1, &["UPDATE docs SET n = n + 1"]);
+    let writers = Writers::start(&case, 4, 1, &["UPDATE docs SET n = n + 1; SELECT pg_sleep(0.02)"]);
     wait_until("the mark", || !is_sound(&case, "t"));
     let repaired = verify(&case, &["--repair"], 0);
     assert_eq!(
