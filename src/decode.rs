@@ -38,11 +38,13 @@ impl Decoder {
                 return Ok(String::from_utf8_lossy(bytes).into());
             };
             let mut value: Value = serde_json::from_slice(bytes).map_err(|error| unreadable(&error))?;
-            return Ok(if schemas && value.is_object() {
-                from_json(value["payload"].take(), &value["schema"])
-            } else {
-                value
-            });
+            if !schemas || value.is_null() {
+                return Ok(value);
+            }
+            return match value.get_mut("payload").map(Value::take) {
+                Some(payload) => Ok(from_json(payload, &value["schema"])),
+                None => Err(unreadable(&"no schema and payload")),
+            };
         };
         let Some((&[0, ref id @ ..], mut datum)) = bytes.split_first_chunk::<5>() else {
             return Err(unreadable(&"no schema id"));
@@ -58,7 +60,8 @@ impl Decoder {
             }
         };
         let value = GenericDatumReader::builder(schema).build().and_then(|reader| reader.read_value(&mut datum));
-        Ok(from_avro(value.map_err(|error| unreadable(&error))?, described))
+        let value = value.map_err(|error| unreadable(&error))?;
+        if datum.is_empty() { Ok(from_avro(value, described)) } else { Err(unreadable(&"longer than its schema")) }
     }
 }
 

@@ -1,9 +1,11 @@
 //! The command line.
 
 mod check;
+mod completions;
 mod reattach;
 mod run;
 mod snapshot;
+mod status;
 mod tail;
 mod verify;
 
@@ -21,7 +23,16 @@ use crate::logs;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 fine, 1 a failure, 2 bad usage or configuration.\nLogs go to standard error; PGWAKE_LOG=debug shows more."
+    after_help = "Examples:
+  pgwake check shop.properties     every problem, each with its remedy
+  pgwake run shop.properties       a snapshot, then every change
+  pgwake status shop.properties    lag, retained WAL, and each table's state
+  pgwake tail shop.properties      what the topics hold
+  pgwake help run                  the options and examples of a command
+
+A connector's configuration is Debezium's: a .properties, JSON or Strimzi file.
+Exit status: 0 fine, 1 a failure or something that needs action, 2 bad usage or configuration.
+Logs go to standard error; PGWAKE_LOG=debug shows more."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -34,19 +45,54 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Runs connectors until SIGTERM or SIGINT
+    #[command(after_help = "Examples:
+  pgwake run shop.properties
+  pgwake run shop.properties --stdout                       a trial that leaves nothing behind
+  pgwake run register.json --worker connect.properties      the files that Kafka Connect had
+  pgwake run shop.properties --set listeners=http://:8083   with Kafka Connect's API and metrics
+  pgwake run --group shop.properties --set group.id=cdc     on each of several machines")]
     Run(run::Arguments),
     /// Reports every problem of a configuration and its servers, and changes nothing
+    #[command(after_help = "Examples:
+  pgwake check shop.properties
+  pgwake check register.json --worker connect.properties
+  pgwake check shop.properties --offline --show")]
     Check(check::Arguments),
     /// Asks the running connector to read tables again
+    #[command(after_help = "Examples:
+  pgwake snapshot shop.properties orders
+  pgwake snapshot shop.properties public.orders public.customers --blocking")]
     Snapshot(snapshot::Arguments),
     /// Goes on from a new slot without a snapshot, after a slot was lost or the database was upgraded
+    #[command(after_help = "Examples:
+  pgwake reattach shop.properties                    then start it, and run verify --repair
+  pgwake reattach shop.properties --nothing-missed   after an upgrade with the writers stopped")]
     Reattach(reattach::Arguments),
+    /// Shows a connector's position, lag, slot and tables, whether it is running or not
+    #[command(after_help = "Examples:
+  pgwake status shop.properties
+  pgwake status shop.properties --json | jq .lag.bytes
+
+Exits with 1 if something needs action.")]
+    Status(status::Arguments),
     /// Prints a connector's topics as readable JSON lines
+    #[command(after_help = "Examples:
+  pgwake tail shop.properties
+  pgwake tail shop.properties orders --last 5 --headers
+  pgwake tail shop.properties --follow --last 0 | jq .value.after")]
     Tail(tail::Arguments),
     /// Compares tables with their topics, and can have the difference repaired
     Verify(verify::Arguments),
     /// Prints the reference of configuration keys, as Markdown
+    #[command(after_help = "Examples:
+  pgwake options | grep snapshot")]
     Options,
+    /// Prints a script with which a shell completes pgwake's commands and options
+    #[command(after_help = "Examples:
+  pgwake completions bash > ~/.local/share/bash-completion/completions/pgwake
+  pgwake completions zsh > ~/.zfunc/_pgwake
+  pgwake completions fish > ~/.config/fish/completions/pgwake.fish")]
+    Completions(completions::Arguments),
 }
 
 #[derive(Args)]
@@ -100,8 +146,10 @@ fn execute(command: Command) -> Result<()> {
             Command::Check(arguments) => check::execute(arguments).await,
             Command::Snapshot(arguments) => snapshot::execute(arguments).await,
             Command::Reattach(arguments) => reattach::execute(arguments).await,
+            Command::Status(arguments) => status::execute(arguments).await,
             Command::Tail(arguments) => tail::execute(arguments).await,
             Command::Verify(arguments) => verify::execute(arguments).await,
+            Command::Completions(arguments) => completions::execute(&arguments),
             Command::Options => print(&config::reference()).map(drop),
         }
     });

@@ -127,6 +127,15 @@ impl Rewrite {
         Ok(Self { pattern, pieces })
     }
 
+    /// Whether `text` starts and ends as every replacement does. False if they have nothing in common.
+    pub fn is_mould_of(&self, text: &str) -> bool {
+        let fixed = |piece: &Piece| if let Piece::Text(c) = piece { Some(*c) } else { None };
+        let start: String = self.pieces.iter().map_while(fixed).collect();
+        let end: Vec<_> = self.pieces.iter().rev().map_while(fixed).collect();
+        let end: String = end.into_iter().rev().collect();
+        (!start.is_empty() || !end.is_empty()) && text.starts_with(&start) && text.ends_with(&end)
+    }
+
     /// The replacement, if the pattern matches the whole of `text`.
     pub fn apply(&self, text: &str) -> Option<String> {
         let captures = self.pattern.regex.captures(text).ok()??;

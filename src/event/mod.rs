@@ -24,5 +24,6 @@ pub use encoder::{Encoder, Halt, Plan, Registration, Setting};
 pub use envelope::Kind;
 pub use fixed::Fixed;
 pub use key::{KeyOrigin, MessageKey};
+pub use names::topic as topic_name;
 pub use outline::Outline;
 pub use template::{Event, Stamp};

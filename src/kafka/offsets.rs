@@ -61,6 +61,24 @@ impl OffsetStore {
         }
     }
 
+    /// For a reader that cannot wait out open transactions: after `patience`, the store ends where they
+    /// begin. Returns whether there was no need to.
+    pub fn settle(&mut self, patience: Duration) -> Result<bool> {
+        let (started, mut is_whole) = (Instant::now(), true);
+        for (partition, end) in (0..).zip(&mut self.ends).filter(|(_, end)| **end > 0) {
+            loop {
+                let (_, stable) = self.committed.watermarks(&self.cluster.broker.offsets_topic, partition)?;
+                if stable >= *end || started.elapsed() > patience {
+                    is_whole &= stable >= *end;
+                    *end = stable.min(*end);
+                    break;
+                }
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+        Ok(is_whole)
+    }
+
     /// The last record with this key in the partition where it belongs.
     fn latest_in_place(&self, key: &str) -> Result<Option<Stored>> {
         let partition = partition_for(key.as_bytes(), self.ends.len());

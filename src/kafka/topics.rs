@@ -46,13 +46,14 @@ impl Topics {
         }
     }
 
-    pub fn names(&self) -> Result<Vec<String>> {
+    /// Each topic with its number of partitions.
+    pub fn all(&self) -> Result<BTreeMap<String, usize>> {
         let metadata = self
             .admin
             .inner()
             .fetch_metadata(None, TIMEOUT)
             .map_err(|error| self.cluster.explain("listing topics", &error))?;
-        Ok(metadata.topics().iter().map(|topic| topic.name().into()).collect())
+        Ok(metadata.topics().iter().map(|topic| (topic.name().into(), topic.partitions().len())).collect())
     }
 
     /// Empty if the principal may not see them.

@@ -63,7 +63,9 @@ impl Takeover {
         // With no change processed, `lsn` is where a snapshot was taken, or where an operator wants to go on.
         let is_start = number("lsn_proc")?.is_none() && offset["messageType"].is_null() && owed != Owed::FirstSnapshot;
         let start = number("lsn_commit")?.map(Lsn).or(is_start.then_some(change)).unwrap_or_default();
-        Ok(Self { xid, change, until: Lsn(0), owed }.checkpoint(start))
+        let mut checkpoint = Self { xid, change, until: Lsn(0), owed }.checkpoint(start);
+        checkpoint.position.last_time = offset["ts_usec"].as_i64();
+        Ok(checkpoint)
     }
 }
 

@@ -23,6 +23,7 @@ mod session;
 mod signals;
 mod sink;
 mod startup;
+pub mod status;
 mod stdout;
 mod survey;
 mod tails;

@@ -142,6 +142,15 @@ impl Connection {
         self.json(SQL, &[&tables]).await
     }
 
+    /// Whether a connector has a replication connection to this database that reads no slot yet.
+    pub async fn has_idle_sender(&self) -> Result<bool> {
+        const SQL: &str = "
+            SELECT 'true' FROM pg_stat_activity
+            WHERE backend_type = 'walsender' AND application_name = $1::text AND datname = current_database()
+                AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = pid)";
+        Ok(!self.json::<bool>(SQL, &[&APPLICATION]).await?.is_empty())
+    }
+
     /// `None` if there is no such slot.
     pub async fn slot_load(&self, slot: &str) -> Result<Option<SlotLoad>> {
         const SQL: &str = "

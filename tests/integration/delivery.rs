@@ -313,19 +313,6 @@ fn a_worker_file_lies_beneath_the_connectors_and_set_above_both() {
 }
 
 #[test]
-fn tail_prints_decimals_and_times_readably() {
-    let case = Case::new(
-        "CREATE TABLE t (id int PRIMARY KEY, n numeric(6,2), free numeric, d date, ts timestamp); INSERT INTO t VALUES (1, -1.5, 0.25, '2024-02-29', '2024-02-29 13:14:15.5')",
-    );
-    case.start_synced().stop();
-    let line: Value = serde_json::from_str(&case.spawn("tail", &["t"]).finish().expect(0, &[]).stdout).unwrap();
-    assert_eq!(
-        line["value"]["after"],
-        json!({ "id": 1, "n": "-1.50", "free": "0.25", "d": "2024-02-29", "ts": "2024-02-29T13:14:15.5" })
-    );
-}
-
-#[test]
 fn a_restart_of_postgres_is_survived_and_never_held_up() {
     let server = Server::start_with("");
     let case = Case::on(server.port, &items(1));

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod check;
+mod commands;
 mod corpus;
 mod delivery;
 mod faults;
@@ -12,7 +13,9 @@ mod refusals;
 mod rest;
 mod security;
 mod snapshots;
+mod status;
 mod support;
+mod tail;
 mod takeover;
 mod transforms;
 mod values;

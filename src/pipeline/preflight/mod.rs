@@ -160,7 +160,7 @@ async fn inspect(
     Ok((Preflight { change, tables: keyed, routes, routed_by_rows, unreadable }, findings))
 }
 
-fn read_obstacle(table: &Table, server: &Server) -> Option<String> {
+pub(super) fn read_obstacle(table: &Table, server: &Server) -> Option<String> {
     let (name, user) = (table.name.pasteable(), quote(&server.user));
     if !table.readable {
         let schema = quote(&table.name.schema);
