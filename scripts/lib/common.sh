@@ -33,15 +33,31 @@ need_build_tools() {
   pkg-config --exists openssl zlib || apt_install libssl-dev zlib1g-dev
 }
 
-# Exports KAFKA_CONNECT_CLIENT, a client for Kafka Connect's API that the tests drive pgwake with.
-need_connect_client() {
-  local dir=$CACHE/kafka-connect-py-1.0.0
-  export KAFKA_CONNECT_CLIENT=$dir/bin/kc
-  [ -x "$KAFKA_CONNECT_CLIENT" ] && return
+# Exports PGWAKE as a debug build, unless it names a binary already.
+need_pgwake() {
+  [ -n "${PGWAKE:-}" ] && return
+  need_build_tools
+  cargo build --quiet --locked --manifest-path "$ROOT/Cargo.toml" --bin pgwake
+  export PGWAKE=${CARGO_TARGET_DIR:-$ROOT/target}/debug/pgwake
+}
+
+# python_env NAME PACKAGE...: installs the packages once, and sets PYTHON_ENV to the folder of their programs.
+python_env() {
+  local dir=$CACHE/$1
+  shift
+  PYTHON_ENV=$dir/bin
+  [ "$(cat "$dir/packages" 2>/dev/null)" = "$*" ] && return
   need python3 python3
   python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
   python3 -m venv "$dir"
-  "$dir/bin/pip" install -q kafka-connect-py==1.0.0 click==8.5.1 requests==2.34.2 >&2
+  "$PYTHON_ENV/pip" install -q --disable-pip-version-check "$@" >&2
+  echo "$*" >"$dir/packages"
+}
+
+# Exports KAFKA_CONNECT_CLIENT, a client for Kafka Connect's API that the tests drive pgwake with.
+need_connect_client() {
+  python_env kafka-connect-py-1.0.0 kafka-connect-py==1.0.0 click==8.5.1 requests==2.34.2
+  export KAFKA_CONNECT_CLIENT=$PYTHON_ENV/kc
 }
 
 # maven_jars DIR GROUP:ARTIFACT:VERSION...: the artifacts and all they depend on, fetched once.
@@ -98,4 +114,20 @@ use_stack() {
   "$ROOT/scripts/stack" up
   eval "$("$ROOT/scripts/stack" env)"
   PATH=$PG_BIN:$PATH
+}
+
+# connector_file DATABASE NAME: prints the least configuration for a connector on the stack.
+connector_file() {
+  cat <<EOF
+database.hostname=$PGHOST
+database.port=$PGPORT
+database.user=$PGUSER
+database.password=\${env:PGPASSWORD}
+database.dbname=$1
+plugin.name=pgoutput
+slot.name=$2
+topic.prefix=$2
+bootstrap.servers=$KAFKA_BOOTSTRAP_SERVERS
+schema.registry.url=$SCHEMA_REGISTRY_URL
+EOF
 }

@@ -5,6 +5,7 @@ mod check;
 mod commands;
 mod corpus;
 mod delivery;
+mod deployment;
 mod faults;
 mod files;
 mod group;
