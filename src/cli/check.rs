@@ -7,6 +7,7 @@ use crate::config::worker::WorkerSettings;
 use crate::config::{self, Config, Properties, Purpose};
 use crate::error::{Error, Kind, Result};
 use crate::findings::Findings;
+use crate::http::Server;
 use crate::pipeline::preflight;
 
 #[derive(clap::Args)]
@@ -35,8 +36,8 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
     let has =
         |end: &str| connectors.iter().flatten().any(|(key, value)| key.ends_with(end) && !value.trim().is_empty());
     // It would repeat a connector's problems.
-    if problems.is_empty() && has("listeners") && has("bootstrap.servers") {
-        problems.extend(check_worker(&arguments).err());
+    if problems.is_empty() && has("listeners") {
+        problems.extend(check_worker(&arguments, has("bootstrap.servers")).await.err());
     }
     Findings { problems, ..Findings::default() }.verdict().map_err(|error| error.context(file.display()))?;
     print(if arguments.offline { "no problems found; no server was contacted\n" } else { "no problems found\n" })
@@ -44,11 +45,14 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
 }
 
 /// The keys of the REST API, which belong to the process and not to a connector.
-fn check_worker(Arguments { file, settings, .. }: &Arguments) -> Result<()> {
+async fn check_worker(Arguments { file, settings, offline, .. }: &Arguments, has_brokers: bool) -> Result<()> {
     let overrides = settings.overrides()?;
-    let base = settings.worker.as_deref().map(config::file::read_worker).transpose()?.unwrap_or_default();
+    let mut base = settings.worker.as_deref().map(config::file::read_worker).transpose()?.unwrap_or_default();
+    // Their absence has been reported.
+    base.extend((!has_brokers).then(|| ("bootstrap.servers".into(), "unknown".into())));
     let worker = WorkerSettings::read(base, &config::file::load_all(file, None, &overrides)?, &overrides, false)?;
-    print(&worker.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect::<String>()).map(drop)
+    print(&worker.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect::<String>())?;
+    if *offline { Ok(()) } else { Server::review(&worker).await }
 }
 
 async fn check(properties: &Properties, arguments: &Arguments) -> Result<Vec<Error>> {

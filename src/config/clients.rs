@@ -145,6 +145,10 @@ impl Broker {
     }
 }
 
+pub(super) fn is_topic_name(name: &str) -> bool {
+    name.len() < 250 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
 /// A number of partitions or replicas.
 pub(super) fn count(scope: &Scope<'_>, key: &str, default: i32) -> i32 {
     let Some(text) = scope.given(key) else { return default };

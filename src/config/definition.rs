@@ -17,6 +17,9 @@ use super::worker::{OverridePolicy, is_client_key, is_shared_key, is_worker_key}
 use super::{Config, Purpose, file};
 use crate::error::{Error, Kind, Result};
 
+const KEY_FOLDERS: [&str; 2] =
+    ["config.providers.file.param.allowed.paths", "config.providers.directory.param.allowed.paths"];
+
 /// A connector's own keys, with references unresolved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
@@ -111,6 +114,10 @@ impl Base {
         let (resolved, _) = providers::resolve(&all);
         let scrubber = Scrubber::new(&all, &resolved);
         let (mut config, mut problems) = Config::review(&all, Purpose::Publish);
+        let key_files = resolved.iter().filter(|(key, _)| is_foreign(key) && names_key_file(key));
+        problems.extend(key_files.filter(|(_, path)| !self.lends(path.trim())).map(|(key, _)| {
+            format!("{key}: over REST, a key's file must lie within the worker's {}", KEY_FOLDERS.join(" or "))
+        }));
         // A key may be missing only because it was withheld.
         problems.extend(withheld.first().filter(|_| !problems.is_empty()).cloned());
         warnings.extend(withheld);
@@ -135,6 +142,13 @@ impl Base {
             OverridePolicy::Allowlist => self.overridable.iter().any(|allowed| allowed == setting),
         };
         (!is_allowed).then(|| "the worker's connector.client.config.override.policy does not allow it".into())
+    }
+
+    /// Whether a caller may log in with the key in this file. One that a provider may read is the caller's anyway.
+    fn lends(&self, path: &str) -> bool {
+        let lists = KEY_FOLDERS.iter().filter_map(|key| self.beneath_others.get(*key));
+        let mut roots = lists.flat_map(|list| split_list(list, ','));
+        path.is_empty() || roots.any(|root| lies_within(path.as_ref(), root.as_ref()))
     }
 
     /// The refusal is the same whether the variable or the file exists or not.
@@ -172,10 +186,20 @@ fn lies_within(path: &Path, root: &Path) -> bool {
     real.zip(root.canonicalize().ok()).is_some_and(|(real, root)| real.starts_with(root))
 }
 
+/// A driver's property is found in any spelling.
+fn letters(key: &str) -> String {
+    key.replace(['.', '_', '-'], "").to_lowercase()
+}
+
+/// `sslcert` may hold the key too.
+fn names_key_file(key: &str) -> bool {
+    ["keystorelocation", "sslkey", "sslcert"].iter().any(|end| letters(key).ends_with(end))
+}
+
 /// Whether it takes part in proving who the worker is.
 fn is_credential(key: &str, value: &str) -> bool {
     const WORDS: &[&str] = &["sasl", "keystore", "sslcert", "sslkey", "basicauth", "bearerauth"];
-    let letters = key.replace(['.', '_', '-'], "").to_lowercase();
+    let letters = letters(key);
     !key.contains("truststore")
         && !key.starts_with("config.providers")
         && (is_secret(key, value)
@@ -249,6 +273,19 @@ mod tests {
             assert!(user(&reference).unwrap_err().contains("over REST"), "{reference}");
         }
         assert!(user(&format!("${{mine:{root}/closed:key}}")).is_err());
+    }
+
+    #[test]
+    fn a_key_file_must_lie_where_the_worker_allows() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().to_str().unwrap();
+        let base = base(&[(KEY_FOLDERS[1], root), ("security.protocol", "SSL")]);
+        for key in ["database.sslkey", "driver.ssl_Cert", "producer.override.ssl.keystore.location"] {
+            assert!(over_rest(&base, &[(key, &format!("{root}/own.pem"))]).is_ok(), "{key}");
+            let refusal = over_rest(&base, &[(key, &format!("{root}/../other.pem"))]).err().unwrap();
+            assert!(refusal.starts_with(&format!("{key}: over REST")), "{refusal}");
+        }
+        assert!(over_rest(&base, &[("database.sslrootcert", "/elsewhere/ca.pem")]).is_ok());
     }
 
     #[test]

@@ -160,11 +160,9 @@ impl Config {
 fn dead_letter_topic(scope: &reader::Scope<'_>, events: &Events) -> Option<String> {
     const KEY: &str = "errors.deadletterqueue.topic.name";
     let (topic, tolerates) = (scope.text(KEY), scope.choice::<Tolerance>("errors.tolerance") == Tolerance::All);
-    let is_valid =
-        |topic: &String| topic.len() < 250 && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     match &topic {
         Some(_) if !tolerates => scope.warn(KEY, "has no effect until errors.tolerance is all"),
-        Some(topic) if !is_valid(topic) => {
+        Some(topic) if !clients::is_topic_name(topic) => {
             scope.refuse(KEY, "may hold only letters, digits, dots, hyphens and underscores")
         }
         _ => {}

@@ -38,7 +38,11 @@ pub(super) fn reader(mut values: Properties) -> Reader {
         from_1x(&mut values, &mut problems);
     }
     let mode = values.get("snapshot.mode").map(|mode| mode.trim().to_lowercase());
-    let mut flag = |key| values.remove(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
+    let mut flag = |key| {
+        let flag = values.remove(key).map_or(Ok(false), |value| value.trim().to_lowercase().parse());
+        problems.extend(flag.is_err().then(|| (key, "must be true or false".into())));
+        flag.unwrap_or(true)
+    };
     let mode = match mode.as_deref() {
         Some("exported") => Some("initial"),
         Some("configuration_based") => Some(match (flag(DATA), flag(STREAM)) {

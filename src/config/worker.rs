@@ -27,7 +27,11 @@ pub(super) const REST: &[Decl] = &[
     decl("rest.auth.credentials.file", "", "The same for several users: a properties file of `user=password`."),
     decl("rest.auth.disabled", "false", "Lets a listener beyond loopback serve anyone."),
     decl("rest.allowed.hosts", "", "Names that the `Host` header may hold, besides `localhost` and addresses."),
-    decl("rest.advertised.host.name", "", "The host in `worker_id`; by default the listener's, or the machine's name."),
+    decl(
+        "rest.advertised.host.name",
+        "",
+        "The host in `worker_id`; by default the address that the listener names, or else the machine's name.",
+    ),
     decl("rest.advertised.port", "", "The port in `worker_id`; by default the listener's."),
     decl("access.control.allow.origin", "", "Origins whose pages may call the API, or `*`."),
     decl("access.control.allow.methods", "GET,POST,HEAD", "The methods that they may use."),
@@ -103,10 +107,7 @@ impl Https {
                 ""
             };
         let layers = Layers::new(reader, &[prefix], "");
-        let given = layers.get("ssl.client.auth");
-        let client_auth =
-            if given.is_given() { reader.scope("", &[]).choose(&given.key, &given.value) } else { ClientAuth::None };
-        Self { tls: TlsSettings::read(&layers), client_auth }
+        Self { client_auth: layers.choice("ssl.client.auth"), tls: TlsSettings::read(&layers) }
     }
 
     pub fn requires_certificate(&self) -> bool {
@@ -129,6 +130,23 @@ pub struct Group {
     /// The topics of configurations and of statuses, each after the key that names it.
     pub topics: [(&'static str, String, TopicSettings); 2],
     pub session_timeout: Duration,
+    /// The worker's keys, with references unresolved.
+    keys: Properties,
+}
+
+impl Group {
+    /// Asks the providers again, since a password may have been rotated.
+    pub fn broker(&self) -> Result<Broker> {
+        let reader = resolved(&self.keys)?;
+        let broker = Broker::read(&reader, Purpose::Publish);
+        Error::all(Kind::Config, &reader.finish().0).map(|()| broker)
+    }
+}
+
+fn resolved(keys: &Properties) -> Result<Reader> {
+    let (resolved, unresolved) = providers::resolve(keys);
+    let problems: Vec<_> = unresolved.iter().map(|(key, why)| format!("{key}: {why}")).collect();
+    Error::all(Kind::Config, &problems).map(|()| Reader::new(resolved))
 }
 
 pub struct WorkerSettings {
@@ -175,11 +193,9 @@ impl WorkerSettings {
         if own.contains_key("security.protocol") && own.contains_key("bootstrap.servers") {
             own.retain(|key, _| !["producer.", "consumer.", "admin."].iter().any(|client| key.starts_with(client)));
         }
-        let (resolved, unresolved) = providers::resolve(&own);
-        Error::all(Kind::Config, &unresolved.iter().map(|(key, why)| format!("{key}: {why}")).collect::<Vec<_>>())?;
-        let reader = Reader::new(resolved);
+        let reader = resolved(&own)?;
         let (scope, broker) = (reader.scope("", REST), Broker::read(&reader, Purpose::Publish));
-        let group = is_group.then(|| group(&reader.scope("", GROUP), &broker));
+        let group = is_group.then(|| group(&reader.scope("", GROUP), &broker, own));
         let without_own = |mut properties: Properties| {
             properties.retain(|key, _| !is_worker_key(key));
             properties
@@ -274,7 +290,7 @@ fn access(scope: &Scope<'_>) -> Access {
     Access { users, is_open, hosts, origins: scope.list("access.control.allow.origin"), methods }
 }
 
-fn group(scope: &Scope<'_>, broker: &Broker) -> Group {
+fn group(scope: &Scope<'_>, broker: &Broker, mut keys: Properties) -> Group {
     if scope.given("group.id").is_none_or(str::is_empty) {
         scope.refuse("group.id", "a value is required, the same for all workers that are to share connectors");
     }
@@ -284,7 +300,7 @@ fn group(scope: &Scope<'_>, broker: &Broker) -> Group {
         if theirs.contains(&&*topic) || topic == broker.offsets_topic {
             scope.refuse(key, format!("{topic} is Kafka Connect's; name a topic for pgwake alone"));
         }
-        if topic.len() > 249 || !topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+        if !super::clients::is_topic_name(&topic) {
             scope
                 .refuse(key, format!("{topic:?} is no name for a topic; give one of letters, digits, dots and dashes"));
         }
@@ -299,5 +315,6 @@ fn group(scope: &Scope<'_>, broker: &Broker) -> Group {
         scope.refuse("group.status.topic", "must differ from group.config.topic");
     }
     let session_timeout = Duration::from_millis(scope.number("session.timeout.ms", 3000..=3_600_000) as u64);
-    Group { topics, session_timeout }
+    keys.retain(|key, _| !is_worker_key(key));
+    Group { topics, session_timeout, keys }
 }

@@ -9,7 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Map, Value, json};
 
-use crate::config::Properties;
+use crate::config::{Properties, file};
 use crate::error::{Error, Kind};
 
 pub const MAX_BODY: usize = 1 << 20;
@@ -80,10 +80,8 @@ pub async fn object(request: Request, limit: usize) -> Reply<Map<String, Value>>
 
 /// Keys with their values as text, or `None` for a null.
 pub fn pairs(object: Map<String, Value>) -> Reply<Vec<(String, Option<String>)>> {
-    let pair = |(key, value): (String, Value)| match value {
-        Value::Null => Ok((key.trim().into(), None)),
-        Value::String(text) => Ok((key.trim().into(), Some(text))),
-        Value::Bool(_) | Value::Number(_) => Ok((key.trim().into(), Some(value.to_string()))),
+    let pair = |(key, value): (String, Value)| match file::scalar(&value) {
+        text if text.is_some() || value.is_null() => Ok((key.trim().into(), text)),
         _ => {
             let key = key.split(".salt.").next().unwrap_or_default();
             Err(bad_request(format!("{key}: must be a string, a number or a boolean")))

@@ -39,38 +39,51 @@ struct Bound {
 
 pub struct Server(Vec<Bound>);
 
+/// The addresses to try, the TLS settings, and whether callers must log in.
+async fn plan(settings: &WorkerSettings, listener: &Listener) -> Result<(Vec<SocketAddr>, Option<SslAcceptor>, bool)> {
+    const REMEDY: &str = "set rest.auth.user and rest.auth.password, or rest.auth.disabled=true";
+    let access = &settings.access;
+    let Listener { secure, host, port } = listener;
+    let https = settings.https.as_ref().filter(|_| *secure);
+    let is_guarded = !access.users.is_empty() || https.is_some_and(|https| https.requires_certificate());
+    let addresses: Vec<SocketAddr> = match (host.is_empty(), is_guarded || access.is_open) {
+        (true, true) => vec![(Ipv6Addr::UNSPECIFIED, *port).into(), (Ipv4Addr::UNSPECIFIED, *port).into()],
+        (true, false) => {
+            tracing::warn!("listeners: only loopback is served; for every interface, {REMEDY}");
+            vec![(Ipv4Addr::LOCALHOST, *port).into()]
+        }
+        (false, _) => {
+            let found = tokio::net::lookup_host((&**host, *port)).await;
+            let mut found: Vec<_> = found.map_err(|error| misconfigured!("listeners: {host}: {error}"))?.collect();
+            found.sort_by_key(SocketAddr::is_ipv6);
+            found
+        }
+    };
+    let is_local = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
+    if !is_local && !is_guarded && !access.is_open {
+        return Err(misconfigured!("listeners: {host} is not loopback, so anyone could call the API; {REMEDY}"));
+    }
+    if !is_local && !secure && is_guarded {
+        tracing::warn!("listeners: passwords cross the network in the clear; prefer https");
+    }
+    let tls = https.map(super::tls::acceptor).transpose()?;
+    Ok((addresses, tls, is_guarded))
+}
+
 impl Server {
-    pub async fn bind(settings: &WorkerSettings) -> Result<Self> {
-        const REMEDY: &str = "set rest.auth.user and rest.auth.password, or rest.auth.disabled=true";
-        let (mut all, access) = (Vec::new(), &settings.access);
+    /// All that `bind` checks, except that the ports are free.
+    pub async fn review(settings: &WorkerSettings) -> Result<()> {
         for listener in &settings.listeners {
-            let Listener { secure, host, port } = listener;
-            let https = settings.https.as_ref().filter(|_| *secure);
-            let is_guarded = !access.users.is_empty() || https.is_some_and(|https| https.requires_certificate());
-            let addresses: Vec<SocketAddr> = match (host.is_empty(), is_guarded || access.is_open) {
-                (true, true) => vec![(Ipv6Addr::UNSPECIFIED, *port).into(), (Ipv4Addr::UNSPECIFIED, *port).into()],
-                (true, false) => {
-                    tracing::warn!("listeners: only loopback is served; for every interface, {REMEDY}");
-                    vec![(Ipv4Addr::LOCALHOST, *port).into()]
-                }
-                (false, _) => {
-                    let found = tokio::net::lookup_host((&**host, *port)).await;
-                    let mut found: Vec<_> =
-                        found.map_err(|error| misconfigured!("listeners: {host}: {error}"))?.collect();
-                    found.sort_by_key(SocketAddr::is_ipv6);
-                    found
-                }
-            };
-            let is_local = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
-            if !is_local && !is_guarded && !access.is_open {
-                return Err(misconfigured!(
-                    "listeners: {host} is not loopback, so anyone could call the API; {REMEDY}"
-                ));
-            }
-            if !is_local && !secure && is_guarded {
-                tracing::warn!("listeners: passwords cross the network in the clear; prefer https");
-            }
-            let tls = https.map(super::tls::acceptor).transpose()?;
+            plan(settings, listener).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn bind(settings: &WorkerSettings) -> Result<Self> {
+        let mut all = Vec::new();
+        for listener in &settings.listeners {
+            let ((addresses, tls, is_guarded), Listener { host, port, .. }) =
+                (plan(settings, listener).await?, listener);
             let refuse = |error| fatal!("listeners: cannot listen on {host}:{port}: {error}; choose another address");
             let socket = TcpListener::bind(&*addresses).await.map_err(refuse)?;
             all.push(Bound {
@@ -88,7 +101,9 @@ impl Server {
     pub fn worker_id(&self, settings: &WorkerSettings) -> String {
         let (host, port) = settings.advertised.clone();
         let address = self.0.first().map(|bound| bound.address);
-        let own = address.map(|address| address.ip()).filter(|ip| !ip.is_unspecified());
+        // With no host in the URL it may be loopback, which is the same on every machine.
+        let named = self.0.first().filter(|bound| !bound.listener.host.is_empty());
+        let own = named.map(|bound| bound.address.ip()).filter(|ip| !ip.is_unspecified());
         let host = host
             .or(own.map(|ip| ip.to_string()))
             .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());

@@ -13,6 +13,7 @@ use rdkafka::{ClientConfig, ClientContext};
 
 use super::election::Lease;
 use super::security::{self, Refusal};
+use crate::config::worker::Group;
 use crate::config::{Broker, Clients, Config, Security};
 use crate::error::{Error, Kind, Result, fatal, misconfigured, transient};
 use crate::vitals::Vitals;
@@ -95,6 +96,11 @@ impl ConsumerContext for Cluster {}
 impl Cluster {
     pub fn new(config: &Config) -> Self {
         Self::of(&config.broker, &config.name)
+    }
+
+    /// For a group's own clients, with the credentials of this moment.
+    pub fn of_group(group: &Group) -> Result<Self> {
+        Ok(Self::of(&group.broker()?, "worker"))
     }
 
     pub fn of(broker: &Broker, name: &str) -> Self {

@@ -28,6 +28,8 @@ pub struct Standing {
     pub spell: Option<u64>,
     /// Why it cannot take part.
     pub obstacle: Option<Error>,
+    /// A broker has turned its credentials away, and only a new seat has new ones.
+    is_refused: bool,
 }
 
 /// A worker's place in one connector's election. Dropping it leaves the group.
@@ -77,7 +79,12 @@ impl Member {
                 // The partition is a token; its records are not wanted.
                 let _ = self.consumer.assignment().and_then(|list| self.consumer.pause(&list));
                 spells += u64::from(is_owner);
-                standing.send_replace(Standing { spell: is_owner.then_some(spells), obstacle: None });
+                standing.send_replace(Standing { spell: is_owner.then_some(spells), ..Standing::default() });
+            }
+            // An owner stays for as long as the coordinator hears it.
+            if let (Err(error), false) = (self.cluster.check_cancelled(), is_owner) {
+                standing.send_replace(Standing { spell: None, obstacle: Some(error), is_refused: true });
+                return;
             }
         }
         standing.send_replace(Standing::default());
@@ -85,8 +92,9 @@ impl Member {
 }
 
 impl Seat {
-    /// Members that join together are ordered by `rank`.
-    pub fn take(cluster: &Cluster, group: &Group, connector: &str, rank: u32) -> Result<Self> {
+    /// Of members that join together, or that outlive the owner, the one of the lowest `rank` wins.
+    pub fn take(group: &Group, connector: &str, rank: u32) -> Result<Self> {
+        let cluster = Cluster::of_group(group)?;
         // Never the group id itself, which Kafka Connect's workers may be using.
         let name = format!("{}-pgwake-{connector}", cluster.broker.group);
         let millis = |duration: Duration| duration.as_millis().to_string();
@@ -104,8 +112,7 @@ impl Seat {
         ];
         let consumer: BaseConsumer<Cluster> = cluster.create(cluster.clone(), &settings)?;
         let topics = group.topics.clone().map(|(_, topic, _)| topic);
-        let member =
-            Member { consumer, cluster: cluster.clone(), group: name, topics, patience: group.session_timeout };
+        let member = Member { consumer, cluster, group: name, topics, patience: group.session_timeout };
         member.consumer.subscribe(&[&member.topics[0]]).map_err(|error| member.explain(&error))?;
         let ((announce, standing), (leave, left)) = (watch::channel(Standing::default()), watch::channel(false));
         let member = Arc::new(member);
@@ -124,8 +131,11 @@ impl Seat {
 
     /// Waits until this worker is the owner.
     pub async fn win(&mut self) -> Result<Lease> {
-        let spell = self.standing.wait_for(|standing| standing.spell.is_some()).await.map(|standing| standing.spell);
-        let spell = spell.map_err(|_| fatal!("internal error: the election's thread has died"))?;
+        let decided = self.standing.wait_for(|it| it.spell.is_some() || it.is_refused).await.map(|it| it.clone());
+        let Standing { spell, obstacle, .. } = decided.unwrap_or_default();
+        if spell.is_none() {
+            return Err(obstacle.unwrap_or_else(|| fatal!("internal error: the election's thread has died")));
+        }
         Ok(Lease { member: self.member.clone(), standing: self.standing.clone(), spell, confirmed: Arc::default() })
     }
 

@@ -1,5 +1,6 @@
 //! A group's two compacted topics, each of one partition, so that every worker reads one order.
 
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rdkafka::Message;
@@ -31,21 +32,19 @@ pub struct Line<'a> {
 
 #[derive(Clone)]
 pub struct Journal {
+    group: Arc<Group>,
+    /// Replaced together with the reader.
+    writer: Arc<Mutex<Writer>>,
+}
+
+#[derive(Clone)]
+struct Writer {
     cluster: Cluster,
-    topics: [String; 2],
     producer: FutureProducer<Cluster>,
 }
 
-impl Journal {
-    /// Creates the topics if need be.
-    pub fn open(cluster: &Cluster, group: &Group) -> Result<Self> {
-        let admin = Topics::connect(cluster)?;
-        for (key, topic, settings) in &group.topics {
-            let partitions = admin.prepare_compacted(key, topic, settings)?;
-            if partitions != 1 {
-                return Err(misconfigured!("{key}: {topic} has {partitions} partitions; name a topic with one"));
-            }
-        }
+impl Writer {
+    fn new(cluster: Cluster) -> Result<Self> {
         let timeout = TIMEOUT.as_millis().to_string();
         // Readers ignore a repeated record, so retries need no idempotence, nor its permission.
         let settings = [
@@ -55,56 +54,103 @@ impl Journal {
             ("message.timeout.ms", &timeout),
             ("allow.auto.create.topics", "false"),
         ];
-        let producer = cluster.create(cluster.clone(), &settings)?;
-        Ok(Self { cluster: cluster.clone(), topics: group.topics.clone().map(|(_, topic, _)| topic), producer })
+        Ok(Self { producer: cluster.create(cluster.clone(), &settings)?, cluster })
+    }
+}
+
+impl Journal {
+    /// Creates the topics if need be.
+    pub fn open(group: &Group) -> Result<Self> {
+        let cluster = Cluster::of_group(group)?;
+        let admin = Topics::connect(&cluster)?;
+        for (key, topic, settings) in &group.topics {
+            let partitions = admin.prepare_compacted(key, topic, settings)?;
+            if partitions != 1 {
+                return Err(misconfigured!("{key}: {topic} has {partitions} partitions; name a topic with one"));
+            }
+        }
+        Ok(Self { group: group.clone().into(), writer: Mutex::new(Writer::new(cluster)?).into() })
     }
 
     pub fn topic(&self, book: Book) -> &str {
-        &self.topics[book as usize]
+        &self.group.topics[book as usize].1
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Writer> {
+        self.writer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Queues the record at once. The future gives its offset.
     pub fn append(&self, book: Book, key: &str, value: Option<&str>) -> impl Future<Output = Result<i64>> {
+        let Writer { cluster, producer } = self.writer().clone();
         let mut record = FutureRecord::to(self.topic(book)).partition(0).key(key);
         record.payload = value;
-        let queued = self.producer.send_result(record).map_err(|(error, _)| error);
-        let explain = move |error| self.cluster.explain(format!("writing to the topic {}", self.topic(book)), &error);
+        let queued = producer.send_result(record).map_err(|(error, _)| error);
         async move {
+            let explain = |error| cluster.explain(format!("writing to the topic {}", self.topic(book)), &error);
             let report = queued.map_err(explain)?.await.map_err(|_| transient!("the producer has closed"))?;
+            // It has to outlive its record, even if it has been replaced.
+            drop(producer);
             report.map(|delivery| delivery.offset).map_err(|(error, _)| explain(error))
         }
     }
 
     /// The offset after the last record, or 0 if there is none.
     pub fn end(&self, book: Book, patience: Duration) -> Result<i64> {
-        match self.producer.client().fetch_watermarks(self.topic(book), 0, patience) {
+        let Writer { cluster, producer } = self.writer().clone();
+        match producer.client().fetch_watermarks(self.topic(book), 0, patience) {
             Ok((start, end)) => Ok(if start < end { end } else { 0 }),
             Err(error) if error.rdkafka_error_code() == Some(Code::OperationTimedOut) => {
-                Err(self.cluster.failure("reading", Code::AllBrokersDown))
+                Err(cluster.failure("reading", Code::AllBrokersDown))
             }
-            Err(error) => Err(self.cluster.explain(format!("reading {}", self.topic(book)), &error)),
+            Err(error) => Err(cluster.explain(format!("reading {}", self.topic(book)), &error)),
         }
+    }
+
+    fn reader(&self, cluster: &Cluster, next: [Option<i64>; 2]) -> Result<Reader> {
+        let reader = Reader::new(cluster)?;
+        reader.assign([Book::Configs, Book::Statuses].map(|book| (self.topic(book), 0, next[book as usize])))?;
+        Ok(reader)
+    }
+
+    /// New clients, with the credentials of this moment.
+    fn renew(&self, next: [Option<i64>; 2]) -> Result<Reader> {
+        let writer = Writer::new(Cluster::of_group(&self.group)?)?;
+        let reader = self.reader(&writer.cluster, next)?;
+        // Closed once the lock is released.
+        let _old = std::mem::replace(&mut *self.writer(), writer);
+        Ok(reader)
     }
 
     /// Hands every record, past and future, to `visit` on a thread of its own, for as long as the process lives.
     pub fn follow(&self, mut visit: impl FnMut(Result<Line<'_>>) + Send + 'static) -> Result<()> {
-        let (reader, this) = (Reader::new(&self.cluster)?, self.clone());
-        reader.assign(self.topics.iter().map(|topic| (&**topic, 0, None)))?;
+        let (this, cluster, mut next) = (self.clone(), self.writer().cluster.clone(), [None; 2]);
+        let mut reader = self.reader(&cluster, next)?;
         super::spawn("journal", move || {
             loop {
-                match reader.poll() {
-                    Ok(Polled::Record(record)) => visit(Ok(Line {
-                        book: if record.topic() == this.topic(Book::Configs) { Book::Configs } else { Book::Statuses },
-                        offset: record.offset(),
-                        time: record.timestamp().to_millis().unwrap_or_default(),
-                        key: record.key().unwrap_or_default(),
-                        value: record.payload(),
-                    })),
-                    Ok(_) => {}
-                    Err(error) => {
-                        visit(Err(error));
-                        std::thread::sleep(Duration::from_millis(200));
+                // A refusal of the writer's credentials shows here too, as they share a cluster.
+                let failure = match reader.poll() {
+                    Ok(Polled::Record(record)) => {
+                        let book =
+                            if record.topic() == this.topic(Book::Configs) { Book::Configs } else { Book::Statuses };
+                        next[book as usize] = Some(record.offset() + 1);
+                        visit(Ok(Line {
+                            book,
+                            offset: record.offset(),
+                            time: record.timestamp().to_millis().unwrap_or_default(),
+                            key: record.key().unwrap_or_default(),
+                            value: record.payload(),
+                        }));
+                        continue;
                     }
+                    Ok(_) => continue,
+                    Err(error) => error,
+                };
+                visit(Err(failure));
+                std::thread::sleep(Duration::from_secs(1));
+                match this.renew(next) {
+                    Ok(renewed) => reader = renewed,
+                    Err(error) => visit(Err(error)),
                 }
             }
         })

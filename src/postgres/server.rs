@@ -13,7 +13,9 @@ use crate::snapshot::signal::PREFIX;
 #[derive(Clone, Deserialize)]
 pub struct Server {
     pub version: u32,
+    /// The role whose privileges count, which `database.options` may make another than `login`.
     pub user: String,
+    login: String,
     pub backend: i32,
     wal_level: String,
     pub can_replicate: bool,
@@ -22,8 +24,8 @@ pub struct Server {
 impl Server {
     pub async fn read(connection: &Connection) -> Result<Self> {
         const SQL: &str = "
-            SELECT json_build_object('version', current_setting('server_version_num')::int, 'user', session_user,
-                'backend', pg_backend_pid(), 'wal_level', current_setting('wal_level'),
+            SELECT json_build_object('version', current_setting('server_version_num')::int, 'user', current_user,
+                'login', session_user, 'backend', pg_backend_pid(), 'wal_level', current_setting('wal_level'),
                 'can_replicate', rolsuper OR rolreplication OR EXISTS (
                     SELECT FROM pg_roles m WHERE m.rolname = 'rds_replication' AND pg_has_role(r.oid, m.oid, 'member')))::text
             FROM pg_roles r WHERE rolname = session_user";
@@ -49,7 +51,11 @@ impl Server {
                 )
             }),
             (!self.can_replicate).then(|| {
-                format!("the role {} may not replicate; run: ALTER ROLE {} REPLICATION;", self.user, quote(&self.user))
+                format!(
+                    "the role {} may not replicate; run: ALTER ROLE {} REPLICATION;",
+                    self.login,
+                    quote(&self.login)
+                )
             }),
         ];
         problems.into_iter().flatten().collect()

@@ -107,6 +107,9 @@ fn open(store: &Store, key_password: Option<&Setting>) -> Result<Contents> {
     let mut bytes = Vec::new();
     if store.is_inline {
         bytes.extend(store.source.value.as_bytes());
+    } else if std::fs::metadata(&store.source.value).is_ok_and(|found| !found.is_file()) {
+        // Opening a pipe may never end.
+        return Err(problem(store, "cannot be read: it is not a regular file"));
     } else {
         std::fs::File::open(&store.source.value)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))

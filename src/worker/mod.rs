@@ -35,7 +35,6 @@ pub struct Worker {
     pub settings: WorkerSettings,
     /// As statuses show it.
     pub id: String,
-    cluster: Cluster,
     cluster_id: OnceCell<String>,
     store: Arc<Store>,
     /// `Err` while it starts or stops.
@@ -82,7 +81,6 @@ impl Worker {
     pub fn new(settings: WorkerSettings, id: String) -> Self {
         Self {
             id,
-            cluster: Cluster::of(&settings.broker, "worker"),
             cluster_id: OnceCell::new(),
             store: Arc::new(Store::new(&settings.broker.group)),
             phase: watch::Sender::new(Err(transient!("the worker is starting"))),
@@ -134,7 +132,7 @@ impl Worker {
     async fn start(&self, seeds: &[(Definition, Config)]) -> Result<()> {
         let attempt = async || {
             if let Some(group) = &self.settings.group {
-                self.store.open(&self.cluster, group).await?;
+                self.store.open(group).await?;
                 tracing::info!("working as {} in the group {}", self.id, self.settings.broker.group);
             }
             for (definition, config) in seeds {
@@ -172,8 +170,11 @@ impl Worker {
     }
 
     pub async fn cluster_id(&self) -> Option<&String> {
-        let cluster = self.cluster.clone();
-        let ask = || blocking(move || Journal::cluster_id(&cluster).ok_or_else(|| transient!("no answer")));
+        let ask = || {
+            let renewed = self.settings.group.as_ref().and_then(|group| Cluster::of_group(group).ok());
+            let cluster = renewed.unwrap_or_else(|| Cluster::of(&self.settings.broker, "worker"));
+            blocking(move || Journal::cluster_id(&cluster).ok_or_else(|| transient!("no answer")))
+        };
         self.cluster_id.get_or_try_init(ask).await.ok()
     }
 

@@ -79,17 +79,25 @@ async fn deleted(worker: &Worker, name: &str) {
     let _ = worker.store.revised.subscribe().wait_for(|()| worker.store.roster().entry(name).is_none()).await;
 }
 
+/// The worker's load, plus a random share of the elections under way, so that a burst does not all go to one worker.
+fn rank(worker: &Worker, name: &str) -> u32 {
+    let lot = crate::model::digest(openssl::sha::sha256(format!("{name} {}", worker.id).as_bytes())) % 256;
+    let connectors = worker.overview().connectors;
+    let load = connectors.iter().filter(|it| it.vitals.is_some() && it.target == State::Running).count();
+    let open = connectors.iter().filter(|it| it.worker.is_none()).count().max(1);
+    load as u32 * 256 + open as u32 * lot
+}
+
 /// Waits for the lease, and gives it with its term.
 async fn stand(worker: &Worker, group: &Group, name: &str, seat: &mut Option<Seat>) -> Result<(Lease, i64)> {
     let seat = match seat {
         Some(seat) => seat,
         None => {
-            // The first to join wins, so the busier workers come later.
-            let rank = crate::model::digest(openssl::sha::sha256(format!("{name} {}", worker.id).as_bytes()));
-            let load = worker.posts().values().filter(|post| post.vitals.is_some()).count().min(8) as u64;
-            sleep(Duration::from_millis(load * 250 + u64::from(rank % 100))).await;
+            let rank = rank(worker, name);
+            // A broker that does not wait for more members lets the first win.
+            sleep(Duration::from_millis((rank.min(2000) + rank % 100).into())).await;
             worker.store.sync().await?;
-            seat.insert(Seat::take(&worker.cluster, group, name, rank)?)
+            seat.insert(Seat::take(group, name, rank)?)
         }
     };
     let mut standing = seat.standing.clone();

@@ -9,7 +9,6 @@ use tokio::sync::watch;
 use super::roster::{Entry, Folded, Key, Revision, Roster, encode};
 use crate::config::worker::Group;
 use crate::error::{Error, Result, fatal, misconfigured, transient};
-use crate::kafka::Cluster;
 use crate::kafka::journal::{Book, Journal, Line};
 use crate::pipeline::blocking;
 
@@ -49,11 +48,11 @@ impl Store {
     }
 
     /// Starts to follow the group's topics, and writes nothing to one that is another's.
-    pub async fn open(self: &Arc<Self>, cluster: &Cluster, group: &Group) -> Result<()> {
-        let (this, cluster, settings) = (self.clone(), cluster.clone(), group.clone());
+    pub async fn open(self: &Arc<Self>, group: &Group) -> Result<()> {
+        let (this, settings) = (self.clone(), group.clone());
         if self.journal.get().is_none() {
             blocking(move || {
-                let journal = Journal::open(&cluster, &settings)?;
+                let journal = Journal::open(&settings)?;
                 for book in [Book::Configs, Book::Statuses] {
                     let end = journal.end(book, PATIENCE)?;
                     this.places.send_modify(|places| places[book as usize].first_end = end);

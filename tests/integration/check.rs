@@ -79,6 +79,25 @@ fn a_running_connector_is_not_disturbed_and_a_gap_is_found() {
 }
 
 #[test]
+fn a_grant_names_the_role_in_effect_and_replication_the_login() {
+    let mut case = Case::new(&items(1));
+    let (login, role) = (case.name.clone(), format!("{}_role", case.name));
+    case.sql(&format!("CREATE ROLE {role}; CREATE ROLE {login} LOGIN NOINHERIT PASSWORD 'secret' IN ROLE {role}"));
+    case.set("database.user", &login).set("database.password", "secret");
+    case.set("database.options", format!("-c role={role}"));
+    let remedies = [format!("ALTER ROLE \"{login}\" REPLICATION;"), format!("ON public.items TO \"{role}\";")];
+    check(&case, 1, &[&remedies[0], &remedies[1]], &[]);
+}
+
+#[test]
+fn a_listener_is_checked_as_a_start_would() {
+    let mut case = Case::new(&items(1));
+    check(case.set("listeners", "http://0.0.0.0:0"), 2, &["listeners: 0.0.0.0 is not loopback"], &[]);
+    case.set("listeners", "8083").config.remove("bootstrap.servers");
+    case.spawn("check", &["--offline"]).finish().expect(2, &["listeners: each must be"]);
+}
+
+#[test]
 fn every_problem_comes_at_once_with_a_remedy_that_works() {
     let mut case = Case::new(&format!("{} CREATE TABLE log (at int); CREATE TABLE notes (at int)", items(1)));
     let (role, log_topic) = (case.name.clone(), case.topic("log"));

@@ -169,7 +169,8 @@ fn connector(document: &Value) -> Result<Properties, String> {
     Ok(properties)
 }
 
-fn scalar(value: &Value) -> Option<String> {
+/// The text of a string, a number or a boolean.
+pub fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         // Programs write 5432.0 for 5432.

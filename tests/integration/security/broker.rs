@@ -23,7 +23,7 @@ pub static BROKER: LazyLock<Broker> = LazyLock::new(|| {
     let users = USERS.map(|user| format!("user_{user}=\"{user}-s3cr3t\"")).join(" ");
     let mut settings = format!(
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
-        super.users=User:ANONYMOUS;User:CN=cdc;User:admin;User:rotor
+        super.users=User:ANONYMOUS;User:CN=cdc;User:admin;User:rotor;User:spinner
         ssl.keystore.type=PEM
         ssl.keystore.location={}
         ssl.truststore.type=PEM
@@ -62,6 +62,7 @@ pub static BROKER: LazyLock<Broker> = LazyLock::new(|| {
             "--add-scram=SCRAM-SHA-256=[name=admin,password=short-s3cr3t]",
             "--add-scram=SCRAM-SHA-512=[name=admin,password=long-s3cr3t]",
             "--add-scram=SCRAM-SHA-256=[name=rotor,password=old-s3cr3t]",
+            "--add-scram=SCRAM-SHA-256=[name=spinner,password=old-s3cr3t]",
         ],
     })
 });

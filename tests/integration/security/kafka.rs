@@ -249,3 +249,22 @@ fn a_rotated_password_is_read_again_once_the_broker_asks() {
     pgwake.wait_until("the rows", || count(&case.topic("items")) == 3);
     judge(pgwake.stop(), 0, &[]);
 }
+
+#[test]
+fn a_group_renews_its_own_clients_after_a_rotation() {
+    let mut case = case("BRIEF", "SASL_PLAINTEXT");
+    let (name, file) = (case.name.clone(), case.folder.path().join("kafka"));
+    std::fs::write(&file, "old-s3cr3t").unwrap();
+    let password = format!("${{directory:{}:kafka}}", case.folder.path().display());
+    case.set("snapshot.mode", "initial").set("group.id", &name).set("session.timeout.ms", 6000);
+    case.set("sasl.mechanism", "SCRAM-SHA-256").set("sasl.jaas.config", jaas("Scram", "spinner", &password));
+    let worker = Worker::alone(&case, &["--group"]);
+    worker.wait_for_state(&name, "RUNNING");
+    set_password("spinner", "new-s3cr3t");
+    worker.process.wait_for_log("no longer owns");
+    case.sql("INSERT INTO items VALUES (3)");
+    std::fs::write(&file, "new-s3cr3t").unwrap();
+    worker.process.wait_until("the rows", || count(&case.topic("items")) == 3);
+    worker.wait_for_health(200, "ready");
+    judge(worker.process.stop(), 0, &[]);
+}
