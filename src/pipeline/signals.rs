@@ -33,15 +33,16 @@ impl SignalTopic {
 }
 
 impl Session {
-    /// The place in the topic is part of the offset, so each signal takes effect once.
-    pub(super) async fn listen_for_signals(&mut self) -> Result<()> {
+    /// The place in the topic is part of the offset, so each signal takes effect once. Those from
+    /// before a takeover were Debezium's to obey.
+    pub(super) async fn listen_for_signals(&mut self, occasion: Occasion) -> Result<()> {
         let (signals, prefix) = (&self.config.signals, self.config.events.prefix.clone());
         if !signals.from_kafka {
             return Ok(());
         }
         let topic = signals.topic.clone().unwrap_or_else(|| format!("{prefix}-signal"));
         let cluster = self.cluster.for_signals();
-        let starts = self.ledger.state.signals.clone();
+        let mut starts = self.ledger.state.signals.clone();
         let reader = blocking(move || {
             let topics = Topics::connect(&cluster)?;
             if topics.partitions(&topic)?.is_none() && cluster.broker.topics.enabled {
@@ -50,13 +51,15 @@ impl Session {
                 )?;
             }
             let reader = Reader::new(&cluster)?;
-            reader.assign(
-                (0..topics.require(&topic)? as i32)
-                    .map(|partition| (&*topic, partition, starts.get(&partition).copied())),
-            )?;
-            Ok(reader)
+            let partitions = 0..topics.require(&topic)? as i32;
+            for partition in partitions.clone().filter(|_| matches!(occasion, Occasion::Takeover { .. })) {
+                starts.insert(partition, reader.watermarks(&topic, partition)?.1);
+            }
+            reader.assign(partitions.map(|partition| (&*topic, partition, starts.get(&partition).copied())))?;
+            Ok((reader, starts))
         });
-        let (reader, (sender, records)) = (reader.await?, mpsc::channel(1));
+        let ((reader, starts), (sender, records)) = (reader.await?, mpsc::channel(1));
+        self.ledger.state.signals = starts;
         std::thread::spawn(move || {
             while !sender.is_closed() {
                 let record = match reader.poll() {

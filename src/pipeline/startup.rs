@@ -11,6 +11,7 @@ use super::publisher::Publisher;
 use super::session::{Session, Source};
 use super::sink::{Destination, Sink};
 use super::stdout::Stdout;
+use super::survey::Occasion;
 use super::{Output, blocking, takeover};
 use crate::config::{Config, Converters, PublicationMode, SnapshotMode};
 use crate::error::{Error, Kind, Result, transient};
@@ -129,11 +130,14 @@ pub async fn start(
     vitals.awaits("the catalog and the first commit to Kafka");
     session.survey(occasion).await?;
     session.take_over(occasion).await?;
+    if occasion == Occasion::FirstStart && export.is_none() {
+        session.mind_earlier_records().await?;
+    }
     if let Some(export) = export {
         session.share_snapshot(&export).await?;
     }
     if output == Output::Kafka {
-        session.listen_for_signals().await?;
+        session.listen_for_signals(occasion).await?;
     }
     // Commits the slot's position at once. Without it, a crash would look like a slot of unknown origin.
     session.flush(true).await?;
@@ -167,7 +171,8 @@ async fn name_source(
     Ok(Source { connector, control: control.into(), server, slot, publication, publication_mode, temporary })
 }
 
-/// Debezium's offset is final only once Debezium has let go of the slot.
+/// The offset is final only once the slot's holder has let go. That goes for one of pgwake's too:
+/// a Debezium that has resumed from it may not have stored its own yet.
 async fn open_behind_debezium(
     config: &Arc<Config>,
     cluster: &Cluster,
@@ -176,7 +181,7 @@ async fn open_behind_debezium(
 ) -> Result<(Box<dyn Destination>, Option<Checkpoint>)> {
     let was_held = Slot::find(&source.control, &source.slot).await?.is_some_and(|slot| slot.holder.is_some());
     let (mut destination, mut stored) = open_kafka(config, cluster, preflight).await?;
-    if was_held && stored.as_ref().is_none_or(Checkpoint::is_debeziums) {
+    if was_held {
         free_slot(config, source, &cluster.vitals).await?;
         (destination, stored) = open_kafka(config, cluster, preflight).await?;
     }

@@ -39,6 +39,7 @@ pub struct Ends {
 struct Origin {
     lsn: Lsn,
     is_change: bool,
+    is_delete: bool,
     previous_commit: Option<Lsn>,
 }
 
@@ -51,10 +52,12 @@ impl Origin {
         let sequence = field("sequence").and_then(Value::as_str).and_then(|text| serde_json::from_str(text).ok());
         let sequence: Vec<Option<String>> = sequence.unwrap_or_default();
         // A snapshot's rows may share their position with the first change, so the operation must be known.
-        let is_change = value.get("__op").or(value.get("op"))? != "r";
+        let operation = value.get("__op").or(value.get("op"))?;
+        let is_change = operation != "r";
         Some(Self {
             lsn: Lsn(field("lsn")?.as_u64().or((!is_change).then_some(0))?),
             is_change,
+            is_delete: operation == "d",
             previous_commit: sequence.first().and_then(|lsn| Some(Lsn(lsn.as_ref()?.parse().ok()?))),
         })
     }
@@ -74,40 +77,63 @@ impl Origin {
 #[derive(Default)]
 struct Run {
     traces: Vec<Trace>,
-    /// The position of the last change, which a tombstone shares.
-    last: Option<Lsn>,
+    /// The position of the last record if that is a delete, whose tombstone shares it.
+    delete: Option<Lsn>,
+    /// Flattening turns a delete into a tombstone alone, which has no position.
+    has_bare_tombstones: bool,
     has_values: bool,
     has_origins: bool,
     is_whole: bool,
 }
 
-/// Blocks. Looks further and further back in each partition, until it finds a record from before `place`.
-pub fn read(cluster: &Cluster, converter: &Converter, topics: &BTreeSet<String>, place: Place) -> Result<Ends> {
-    let (admin, reader, mut decoder) = (Topics::connect(cluster)?, Reader::new(cluster)?, Decoder::new(converter)?);
-    let (mut ends, mut traces, mut open) = (Ends::default(), Vec::new(), Vec::new());
+/// Each partition that has ever had a record, with its first offset and its end.
+fn used_partitions<'a>(
+    cluster: &Cluster,
+    reader: &Reader,
+    topics: &'a BTreeSet<String>,
+) -> Result<Vec<(&'a str, i32, i64, i64)>> {
+    let (admin, mut used) = (Topics::connect(cluster)?, Vec::new());
     for topic in topics {
         for partition in 0..admin.partitions(topic)?.unwrap_or(0) as i32 {
             let (start, end) = reader.watermarks(topic, partition)?;
-            ends.written.extend((end > 0).then(|| topic.clone()));
-            open.extend((end > start).then_some((topic.as_str(), partition, start, end)));
+            used.extend((end > 0).then_some((topic.as_str(), partition, start, end)));
         }
     }
+    Ok(used)
+}
+
+/// Blocks. The topics that have ever had a record.
+pub fn written(cluster: &Cluster, topics: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+    Ok(used_partitions(cluster, &Reader::new(cluster)?, topics)?.into_iter().map(|(topic, ..)| topic.into()).collect())
+}
+
+/// Blocks. Looks further and further back in each partition, until it finds a record from before `place`.
+pub fn read(cluster: &Cluster, converter: &Converter, topics: &BTreeSet<String>, place: Place) -> Result<Ends> {
+    let (reader, mut decoder) = (Reader::new(cluster)?, Decoder::new(converter)?);
+    let (mut ends, mut traces, mut open) = (Ends::default(), Vec::new(), used_partitions(cluster, &reader, topics)?);
+    ends.written.extend(open.iter().map(|(topic, ..)| topic.to_string()));
+    open.retain(|(.., start, end)| end > start);
     let mut look_back = FIRST_LOOK_BACK;
     while !open.is_empty() {
         let (mut runs, mut failure) = (BTreeMap::<(String, i32), Run>::new(), None);
         let starts = open.iter().map(|&(topic, partition, start, end)| (topic, partition, start.max(end - look_back)));
         let result = reader.scan_all(starts, |record| {
             let run = runs.entry((record.topic().into(), record.partition())).or_default();
-            if record.payload().is_some() && failure.is_none() {
+            let mut lsn = run.delete.take();
+            if record.payload().is_none() {
+                run.has_bare_tombstones |= lsn.is_none() && run.has_values;
+            } else if failure.is_none() {
                 let value = Handle::current().block_on(decoder.decode(record.payload()));
                 failure = value.as_ref().err().filter(|error| error.kind == Kind::Transient).cloned();
                 let origin = value.ok().as_ref().and_then(Origin::of);
                 (run.has_values, run.has_origins) = (true, run.has_origins || origin.is_some());
                 run.is_whole |= origin.as_ref().is_some_and(|origin| !origin.is_change || origin.is_before(place));
-                run.last = origin.filter(|origin| origin.is_change).map(|origin| origin.lsn);
+                let change = origin.filter(|origin| origin.is_change);
+                lsn = change.as_ref().map(|change| change.lsn);
+                run.delete = change.filter(|change| change.is_delete).map(|change| change.lsn);
             }
             let trace = |lsn| Trace::new(record.topic(), record.key(), lsn, record.payload().is_none());
-            run.traces.extend(run.last.map(trace));
+            run.traces.extend(lsn.map(trace));
         });
         match result {
             // Kafka Connect needed no right to read these topics.
@@ -122,7 +148,7 @@ pub fn read(cluster: &Cluster, converter: &Converter, topics: &BTreeSet<String>,
         open.retain(|&(topic, partition, start, end)| {
             let run = runs.remove(&(topic.into(), partition)).unwrap_or_default();
             let (is_whole, is_blind) = (run.is_whole || end - look_back <= start, run.has_values && !run.has_origins);
-            ends.blind.extend((is_blind || is_last_look && !is_whole).then(|| topic.into()));
+            ends.blind.extend((is_blind || run.has_bare_tombstones || is_last_look && !is_whole).then(|| topic.into()));
             let goes_on = !is_whole && !is_blind && !is_last_look;
             traces.extend(run.traces.into_iter().filter(|_| !goes_on));
             goes_on

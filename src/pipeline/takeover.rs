@@ -14,7 +14,7 @@ use super::session::Session;
 use super::survey::Occasion;
 use super::tails::{self, Place};
 use crate::config::{Config, FROM_SLOT_OPTION, Reattach, SnapshotMode};
-use crate::error::{Result, misconfigured};
+use crate::error::{Kind as Severity, Result, misconfigured};
 use crate::event::{Fixed, Kind, Plan, Stamp};
 use crate::model::batch::{Batch, Placement};
 use crate::model::checkpoint::Checkpoint;
@@ -104,6 +104,7 @@ impl Session {
         let change = position.within.as_ref().map(|within| within.change).or(takeover.xid.map(|_| takeover.change));
         let (cluster, converter) = (self.cluster.clone(), self.config.converters.value.clone());
         let place = Place { commit: if after_gap { Lsn(u64::MAX) } else { position.lsn }, change };
+        self.publisher.vitals.awaits("the ends of the topics, which are read to see what Debezium has published");
         let ends = blocking(move || tails::read(&cluster, &converter, &names, place)).await?;
         // The tail counts the records at this position, pgwake's own included, so all must pass it again.
         if let Some(within) = position.within.as_mut().filter(|within| ends.tail.reaches(within.change)) {
@@ -125,6 +126,24 @@ impl Session {
         let is_untouched = |oid: &Oid| topics[oid].as_ref().is_some_and(|topic| !ends.written.contains(topic));
         let (untouched, touched): (Vec<_>, Vec<_>) = topics.keys().copied().partition(is_untouched);
         self.owe_reads(takeover.owed, after_gap, &untouched, &touched).await
+    }
+
+    /// A slot without an offset may be that of a Debezium that died before it stored one. Where a topic
+    /// has records, no change may be left to the snapshot, and rows without a key will be there twice.
+    pub(super) async fn mind_earlier_records(&mut self) -> Result<()> {
+        let (mut topics, cluster) = (self.topics_of_tables().await?, self.cluster.clone());
+        topics.retain(|oid, _| self.ledger.jobs.contains_key(oid));
+        let names = topics.values().flatten().cloned().collect();
+        let written = match blocking(move || tails::written(&cluster, &names)).await {
+            Err(error) if error.kind == Severity::Fatal => {
+                tracing::warn!("{error}; the topics are taken to be empty");
+                return Ok(());
+            }
+            written => written?,
+        };
+        topics.retain(|_, topic| topic.as_ref().is_some_and(|topic| written.contains(topic)));
+        let request = Request { folds: false, ..self.first_read(false) };
+        self.request_reads(topics.into_keys().map(|oid| (oid, request.clone())).collect()).await
     }
 
     /// `None` if the values of a table's rows decide their topic.
@@ -191,6 +210,10 @@ fn report(takeover: &Takeover, start: Lsn, blind: &[String]) {
         tracing::warn!(
             "the changes at {} are sent again, and may repeat, in topics whose last records carry no source.lsn: {list}",
             takeover.change
+        );
+    } else if !blind.is_empty() {
+        tracing::warn!(
+            "unless Debezium stopped cleanly, what it published after that offset repeats in topics whose last records carry no source.lsn: {list}"
         );
     }
 }

@@ -12,7 +12,8 @@ use crate::model::{Lsn, SlotUse};
 pub struct Slot {
     plugin: Option<String>,
     in_this_database: Option<bool>,
-    /// The process that is using it.
+    /// The process that is using it. Debezium leaves a new slot inactive during its snapshot, and is
+    /// known by the connection that made it.
     pub holder: Option<i32>,
     /// `None` while it is being created.
     pub confirmed: Option<Lsn>,
@@ -27,7 +28,9 @@ impl Slot {
         const SQL: &str = "
             SELECT json_build_object('plugin', plugin, 'in_this_database', database = current_database(),
                 'is_copy', pg_is_in_recovery() AND to_jsonb(s) ->> 'synced' IS NOT DISTINCT FROM 'true',
-                'holder', active_pid, 'confirmed', confirmed_flush_lsn - '0/0',
+                'holder', coalesce(active_pid, (SELECT min(pid) FROM pg_stat_activity WHERE application_name LIKE 'Debezium%'
+                    AND starts_with(replace(query, '\"', ''), 'CREATE_REPLICATION_SLOT ' || slot_name || ' '))),
+                'confirmed', confirmed_flush_lsn - '0/0',
                 'invalidated', wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
                     OR to_jsonb(s) ->> 'conflicting' IS NOT DISTINCT FROM 'true')::text
             FROM pg_replication_slots s WHERE slot_name = $1::text";

@@ -2,11 +2,13 @@
 //! from a copy of the slot, and its offset has the form that Debezium 3.6 gives it there.
 
 use std::io::Write;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
 use crate::support::fold::Fold;
-use crate::support::{Case, Record, topics};
+use crate::support::server::hold_slot;
+use crate::support::{Case, Record, env, topics, wait_until};
 
 const JSON: [(&str, &str); 4] = [
     ("key.converter", "org.apache.kafka.connect.json.JsonConverter"),
@@ -152,6 +154,18 @@ fn without_source_lsn_one_position_is_sent_again_and_the_log_says_so() {
 }
 
 #[test]
+fn a_tombstone_in_place_of_a_delete_is_sent_again_and_the_log_says_so() {
+    let mut history = History::new("PRIMARY KEY");
+    history.stop_at("d 2", Some("d 2"), |record| {
+        let value = record.value.clone().filter(|value| parse(Some(value))["op"] != "d");
+        Record { value, ..record.clone() }
+    });
+    let (records, log) = history.run();
+    assert_eq!(summary(&records)[history.index("d 2")..], ["- 2", "d 2", "- 2", "c 80"]);
+    assert!(log.contains("may repeat") && log.contains(&history.topic()), "{log}");
+}
+
+#[test]
 fn without_an_offset_the_slot_is_used_only_on_request() {
     let mut history = History::new("PRIMARY KEY");
     history.stop_at("c 41", None, Record::clone);
@@ -169,6 +183,15 @@ fn without_an_offset_the_slot_is_used_only_on_request() {
 
 #[test]
 fn an_unfinished_snapshot_is_taken_again_and_only_a_keyless_topic_with_records_diverges() {
+    take_over_a_snapshot(true);
+}
+
+#[test]
+fn a_snapshot_that_died_before_its_first_offset_is_treated_the_same() {
+    take_over_a_snapshot(false);
+}
+
+fn take_over_a_snapshot(has_offset: bool) {
     let case = with_slot(
         "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int); CREATE TABLE c (id int);
          ALTER TABLE b REPLICA IDENTITY FULL; ALTER TABLE c REPLICA IDENTITY FULL;
@@ -183,10 +206,12 @@ fn an_unfinished_snapshot_is_taken_again_and_only_a_keyless_topic_with_records_d
         );
     }
     case.sql("DELETE FROM a WHERE id = 1; DELETE FROM c WHERE id = 1");
-    store_offset(
-        &case,
-        &json!({ "last_snapshot_record": false, "lsn": lsn, "snapshot": "INITIAL", "snapshot_completed": false }),
-    );
+    if has_offset {
+        store_offset(
+            &case,
+            &json!({ "last_snapshot_record": false, "lsn": lsn, "snapshot": "INITIAL", "snapshot_completed": false }),
+        );
+    }
     case.start_synced().stop();
     // The row that Debezium's first attempt may have sent is deleted in the topic too.
     assert!(case.operations("a").contains("d-"));
@@ -211,6 +236,58 @@ fn the_tables_of_an_unfinished_incremental_snapshot_are_read_again() {
     );
     case.start_synced().stop();
     assert_eq!(["a", "b"].map(|table| case.operations(table)), ["rr", ""]);
+}
+
+#[test]
+fn signals_from_before_a_takeover_are_not_obeyed_again() {
+    let case = with_slot("CREATE TABLE t (id int PRIMARY KEY)").with(&[("signal.enabled.channels", "kafka")]);
+    let topic = format!("{}-signal", case.name);
+    let signal = |message: &str| {
+        topics::produce(&topic, &case.name, &json!({ "type": "log", "data": { "message": message } }).to_string());
+    };
+    topics::create(&topic, 1, &[]);
+    signal("for Debezium");
+    store_offset(&case, &json!({ "lsn": case.number("SELECT pg_current_wal_lsn() - '0/0'") }));
+    let first = case.start_synced().stop();
+    signal("for pgwake");
+    let pgwake = case.start();
+    pgwake.wait_for_log("for pgwake");
+    let log = first.log + &pgwake.stop().log;
+    assert!(!log.contains("for Debezium"), "{log}");
+}
+
+#[test]
+fn a_debezium_in_its_snapshot_is_waited_for_though_the_slot_is_inactive() {
+    let case = Case::new("CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION dbz_publication FOR ALL TABLES");
+    let mut debezium = Command::new(format!("{}/psql", env("PG_BIN")))
+        .arg(format!("host=127.0.0.1 dbname={} replication=database application_name='Debezium Streaming'", case.name))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    writeln!(debezium.stdin.as_ref().unwrap(), "CREATE_REPLICATION_SLOT \"{}\"  LOGICAL pgoutput;", case.name).unwrap();
+    let inactive =
+        format!("SELECT count(*) FROM pg_replication_slots WHERE slot_name = '{}' AND NOT active", case.name);
+    wait_until("the slot", || case.number(&inactive) == 1);
+    let pgwake = case.start();
+    pgwake.wait_for_log("is in use");
+    debezium.wait().unwrap();
+    case.sync(&pgwake);
+}
+
+#[test]
+fn an_offset_is_read_again_once_the_slots_holder_has_let_go() {
+    let case = Case::new("CREATE TABLE t (id int PRIMARY KEY)");
+    case.start_synced().stop();
+    let holder = hold_slot(&case);
+    let pgwake = case.start();
+    pgwake.wait_for_log("is in use");
+    case.sql("INSERT INTO t VALUES (1)");
+    store_offset(&case, &json!({ "lsn": case.number("SELECT pg_current_wal_lsn() - '0/0'") }));
+    case.sql("INSERT INTO t VALUES (2)");
+    drop(holder);
+    case.sync(&pgwake);
+    assert_eq!(case.records("t").iter().map(Record::key).collect::<Vec<_>>(), [json!({ "id": 2 })]);
 }
 
 #[test]
