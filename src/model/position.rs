@@ -34,6 +34,8 @@ pub struct SlotUse {
     /// What may yet be written before the server invalidates the slot, if it has a limit.
     pub headroom: Option<i64>,
     pub is_lost: bool,
+    /// The confirmed position, while the WAL sender waits for `synchronized_standby_slots`.
+    pub held_at: Option<Lsn>,
 }
 
 /// A committed transaction, as its BEGIN message describes it.

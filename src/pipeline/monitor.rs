@@ -7,6 +7,7 @@ use super::rows::Target;
 use super::session::Session;
 use crate::config::Config;
 use crate::error::{Error, Kind};
+use crate::model::Lsn;
 use crate::postgres::slot::Slot;
 use crate::postgres::{Connection, Connector};
 use crate::vitals::{Reads, Vitals};
@@ -19,9 +20,13 @@ const STALL: Duration = Duration::from_secs(30);
 /// when the connection closes or goes silent.
 pub async fn server(control: Arc<Connection>, slot: String, vitals: Arc<Vitals>) -> Error {
     let readings = async {
+        let mut held = None;
         loop {
             match Slot::usage(&control, &slot).await {
-                Ok(usage) => vitals.lock().slot = usage,
+                Ok(usage) => {
+                    vitals.lock().slot = usage;
+                    report_hold(usage.and_then(|usage| usage.held_at), &mut held, &vitals);
+                }
                 Err(error) if error.kind == Kind::Transient && !error.has_sqlstate("") => return error,
                 // The question may fall into a transaction of the session's that has failed.
                 Err(_) => {}
@@ -32,6 +37,22 @@ pub async fn server(control: Arc<Connection>, slot: String, vitals: Arc<Vitals>)
     tokio::select! {
         error = control.closed() => error,
         error = readings => error,
+    }
+}
+
+/// A WAL sender that waits for a standby still answers, so nothing else would look wrong.
+fn report_hold(at: Option<Lsn>, held: &mut Option<(Lsn, Instant)>, vitals: &Vitals) {
+    held.take_if(|(before, _)| Some(*before) != at);
+    let Some(at) = at else { return };
+    let waited = held.get_or_insert((at, Instant::now())).1.elapsed();
+    if waited >= STALL {
+        let why = format!(
+            "PostgreSQL holds the stream back at {at} for a standby; bring that back, or take its slot out of synchronized_standby_slots"
+        );
+        if waited.as_secs() % STALL.as_secs() < INTERVAL.as_secs() {
+            tracing::warn!("{why}");
+        }
+        vitals.note_stall(why);
     }
 }
 

@@ -59,7 +59,9 @@ impl Slot {
     pub async fn usage(connection: &Connection, name: &str) -> Result<Option<SlotUse>> {
         const SQL: &str = "
             SELECT json_build_object('retained', greatest(log.at - restart_lsn, 0), 'lag', greatest(log.at - confirmed_flush_lsn, 0),
-                'headroom', safe_wal_size, 'is_lost', wal_status IS NOT DISTINCT FROM 'lost')::text
+                'headroom', safe_wal_size, 'is_lost', wal_status IS NOT DISTINCT FROM 'lost',
+                'held_at', (SELECT confirmed_flush_lsn - '0/0' FROM pg_stat_activity
+                    WHERE pid = active_pid AND wait_event = 'WaitForStandbyConfirmation'))::text
             FROM pg_replication_slots, (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END AS at) log
             WHERE slot_name = $1::text";
         Ok(connection.json(SQL, &[&name]).await?.pop())

@@ -81,6 +81,26 @@ fn a_failover_slot_carries_the_connector_over_a_promotion() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL 17"]
+fn a_stream_that_is_held_back_for_a_standby_shows_in_health() {
+    let primary = Server::start_with("");
+    let case = Case::on(primary.port, TABLES).with(&[("slot.failover", "true")]);
+    assert!(case.version() >= 17, "set PG_BIN to PostgreSQL 17 or later");
+    let worker = start(&case);
+    let wait_for = |slots: &str| {
+        case.sql(&format!("ALTER SYSTEM SET synchronized_standby_slots = '{slots}'"));
+        case.sql("SELECT pg_reload_conf()");
+    };
+    case.sql("SELECT pg_create_physical_replication_slot('absent', true)");
+    wait_for("absent");
+    wait_until("the setting", || case.sql("SHOW synchronized_standby_slots") == ["absent"]);
+    case.sql("DELETE FROM keyed WHERE id < 10");
+    worker.wait_for_health(503, "synchronized_standby_slots");
+    wait_for("");
+    assert_recovered(&case, &worker);
+}
+
+#[test]
 #[ignore = "needs PostgreSQL 16"]
 fn the_standby_that_pgwake_reads_from_may_be_promoted() {
     let primary = Server::start_with("");
