@@ -46,7 +46,8 @@ impl Reader {
             ("fetch.wait.max.ms", "100"),
             ("fetch.queue.backoff.ms", "5"),
             ("queued.max.messages.kbytes", "8192"),
-            ("fetch.max.bytes", "8388608"),
+            // Counted before decompression, which may make it ten times as much.
+            ("fetch.max.bytes", "2097152"),
             ("receive.message.max.bytes", "1100000000"),
         ];
         Ok(Self { cluster: cluster.clone(), consumer: cluster.create(cluster.clone(), &settings)? })

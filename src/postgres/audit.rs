@@ -35,6 +35,10 @@ impl Audit {
         Ok((Self { connection, source }, visibility))
     }
 
+    pub async fn close(self) -> Result<Connection> {
+        self.connection.run("ROLLBACK").await.map(|()| self.connection)
+    }
+
     /// The snapshot still serves only if the table's files are the same, which the caller checks next.
     pub async fn lock_again(&self) -> Result<()> {
         self.connection.run(&format!("{}; SET LOCAL enable_seqscan = off", self.source.lock())).await

@@ -245,6 +245,7 @@ pub fn splice(record: &[u8], edits: &[(&[u8], Vec<u8>)]) -> Vec<u8> {
 }
 
 /// What one converter writes.
+#[derive(Clone)]
 pub enum Format {
     /// For each id, its layout and a digest of its name. `None` if the registry has no such schema.
     Avro(BTreeMap<u32, Option<Schema>>),
@@ -254,6 +255,7 @@ pub enum Format {
     Text,
 }
 
+#[derive(Clone)]
 pub struct Schema(Node, u64);
 
 fn framed(bytes: &[u8]) -> Option<(u32, &[u8])> {

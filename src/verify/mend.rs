@@ -116,9 +116,10 @@ impl Verifier {
     /// `send` returns once the step has been acted on.
     pub fn mend(&mut self, oid: Oid, mut send: impl FnMut(Step) -> Result<()>) -> Result<bool> {
         let (mut report, mut remedies, config) = (Report::default(), Spill::default(), self.config.clone());
+        let keys = self.keys.clone();
         let begin = |subject: &Subject| {
             let Subject { table, topic, lens, .. } = subject;
-            let (keys, touched) = (Published::new(&config.converters.key)?, Sieve::new());
+            let touched = Sieve::new();
             send(Step::Begin(
                 Watch {
                     table: table.clone(),
@@ -217,7 +218,7 @@ impl Verifier {
             self.route(subject, Kind::Delete)?,
             self.route(subject, Kind::Tombstone)?,
         );
-        let (mut values, lens) = (Published::new(&self.config.converters.value)?, &subject.lens);
+        let (mut values, lens) = (self.values.clone(), &subject.lens);
         let range = (first.0.part as i32, first.0.at as i64..last.0.at as i64 + 1);
         self.reader.ranges(&subject.topic, &[range], |record| {
             let at = record.offset() as u64;

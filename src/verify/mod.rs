@@ -46,7 +46,7 @@ pub use mend::{Fix, Step, Watch};
 use self::fold::Finding;
 use self::pass::Pass;
 use self::report::{Report, Verdict};
-use self::schemas::Rehearsal;
+use self::schemas::{Published, Rehearsal};
 use self::sieve::Sieve;
 use self::subject::Subject;
 use self::writer::Writer;
@@ -60,7 +60,6 @@ use crate::kafka::topics::Topics;
 use crate::model::{Oid, TableName};
 use crate::postgres::catalog::{Candidate, Catalog};
 use crate::postgres::{Connection, Connector};
-use crate::registry::Registry;
 
 /// Of each kind of finding.
 const EXAMPLES: usize = 5;
@@ -91,6 +90,10 @@ pub struct Verifier {
     config: Arc<Config>,
     connector: Connector,
     control: Connection,
+    /// The last pass's connection.
+    spare: Option<Connection>,
+    keys: Published,
+    values: Published,
     setting: Setting,
     cluster: Cluster,
     topics: Topics,
@@ -114,14 +117,14 @@ impl Verifier {
                 "a standby cannot tell which transactions a snapshot saw; name the primary with --set database.hostname=HOST"
             ));
         }
-        for converter in [&config.converters.key, &config.converters.value] {
-            Registry::of(converter)?.map_or(Ok(()), |registry| wait(registry.ping()))?;
-        }
         Ok(Self {
             setting: Setting { database: config.database.name.clone(), run_id, money_digits: control.money_digits },
             topics: Topics::connect(&cluster)?,
             reader: Reader::new(&cluster)?,
             uncommitted: Reader::uncommitted(&cluster)?,
+            keys: Published::open(&config.converters.key)?,
+            values: Published::open(&config.converters.value)?,
+            spare: None,
             offsets: None,
             idle_since: None,
             routes: None,
@@ -160,7 +163,10 @@ impl Verifier {
             };
             let compared = self.compare(table.oid, &mut report, |_| Ok(()), keep).and_then(|(subject, pass)| {
                 findings.sort_by_key(|finding| (finding.fault as u8, finding.row, finding.record));
-                Ok(self.examples(&subject, &pass, &findings)?)
+                let examples =
+                    if findings.is_empty() { Vec::new() } else { self.examples(&subject, &pass, &findings)? };
+                self.spare = wait(pass.audit.close()).ok();
+                Ok(examples)
             });
             tries += 1;
             let reason = match compared {
@@ -217,7 +223,7 @@ impl Verifier {
             Ok(())
         })?;
         if count > 0 && pass.lag.is_none() {
-            drop(pass);
+            self.spare = wait(pass.audit.close()).ok();
             let writer = self.writer()?;
             pass = self.pass(&subject, &writer, Some((&suspects, count)), |finding| {
                 report.counts.add(finding.fault, finding.rows);

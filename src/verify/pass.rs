@@ -115,7 +115,7 @@ impl Verifier {
         let mut rehearsal = self.rehearsal(&self.config.converters);
         let mut plan = rehearsal.encoder.plan(table.clone())?;
         let source = Source::new(table, ChunkKey::default(), |column| plan.uses(column), None, None);
-        let connection = wait(self.connector.connect())?;
+        let connection = self.spare.take().map_or_else(|| wait(self.connector.connect()), Ok)?;
 
         let ends = self.ends(topic)?;
         let writers = wait(self.control.writers())?;
@@ -134,7 +134,7 @@ impl Verifier {
         let (buckets, suspects) =
             (shares(suspects.map_or(expected, |(_, count)| count * 2)).max(64), suspects.map(|(sieve, _)| sieve));
         let digests = || Digests { lens, suspects, buckets, entries: 0, spill: Spill::default() };
-        let (mut ours, mut records) = (digests(), Records::new(&self.config, subject, &moment, digests())?);
+        let (mut ours, mut records) = (digests(), Records::new(self, subject, &moment, digests()));
         if !writer.is_pgwake() {
             records.awaited = self.waiting(subject, writer, &moment);
         }

@@ -1,17 +1,16 @@
 //! The topic's side of a comparison: which records count, and their digests.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
+use super::Verifier;
 use super::fold::{Entry, Place, Role, Truncations};
 use super::lens::{Change, Id};
 use super::pass::Digests;
 use super::schemas::Published;
 use super::subject::Subject;
-use crate::config::Config;
 use crate::error::Result;
 use crate::model::{Lsn, TableName, Visibility};
 
@@ -42,7 +41,7 @@ impl Moment {
 pub struct Records<'a> {
     subject: &'a Subject,
     moment: &'a Moment,
-    config: Arc<Config>,
+    prefix: String,
     keys: Published,
     values: Published,
     cells: Vec<u64>,
@@ -58,13 +57,13 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(config: &Arc<Config>, subject: &'a Subject, moment: &'a Moment, digests: Digests<'a>) -> Result<Self> {
-        Ok(Self {
+    pub fn new(verifier: &Verifier, subject: &'a Subject, moment: &'a Moment, digests: Digests<'a>) -> Self {
+        Self {
             subject,
             moment,
-            config: config.clone(),
-            keys: Published::new(&config.converters.key)?,
-            values: Published::new(&config.converters.value)?,
+            prefix: verifier.config.events.prefix.clone(),
+            keys: verifier.keys.clone(),
+            values: verifier.values.clone(),
             cells: Vec::new(),
             deleted: HashMap::new(),
             digests,
@@ -72,7 +71,7 @@ impl<'a> Records<'a> {
             awaited: None,
             count: 0,
             obstacle: None,
-        })
+        }
     }
 
     pub fn take(&mut self, record: &BorrowedMessage<'_>) -> Result<()> {
@@ -106,7 +105,7 @@ impl<'a> Records<'a> {
             self.deleted.extend(key.map(|key| (place.part, key.into())));
         }
         if let Some([prefix, schema, table]) = &change.origin {
-            let is_ours = **prefix == *self.config.events.prefix.as_bytes();
+            let is_ours = **prefix == *self.prefix.as_bytes();
             let names =
                 |name: &TableName| is_ours && **schema == *name.schema.as_bytes() && **table == *name.table.as_bytes();
             if !names(&self.subject.table.name) {

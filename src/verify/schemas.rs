@@ -1,5 +1,7 @@
 //! The formats of a connector's keys and values, and where their schemas come from.
 
+use std::sync::Arc;
+
 use super::datum::Format;
 use super::wait;
 use crate::config::{Converter, Converters};
@@ -10,14 +12,17 @@ use crate::model::batch::Batch;
 use crate::registry::Registry;
 
 /// For what a topic holds.
+#[derive(Clone)]
 pub struct Published {
     pub format: Format,
-    registry: Option<Registry>,
+    registry: Option<Arc<Registry>>,
 }
 
 impl Published {
-    pub fn new(converter: &Converter) -> Result<Self> {
-        Ok(Self { format: Format::of(converter), registry: Registry::of(converter)? })
+    pub fn open(converter: &Converter) -> Result<Self> {
+        let registry = Registry::of(converter)?;
+        registry.as_ref().map_or(Ok(()), |registry| wait(registry.ping()))?;
+        Ok(Self { format: Format::of(converter), registry: registry.map(Arc::new) })
     }
 
     pub async fn fetch(&mut self, id: u32) -> Result<()> {
