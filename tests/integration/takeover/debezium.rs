@@ -99,9 +99,14 @@ fn debezium_is_switched_to_pgwake_and_back_under_load() {
         });
     };
     wait_until("Debezium's slot", || case.has_slot());
-    let writers = Writers::start(&case, 6, 600, &writes);
     // The same two files that Kafka Connect has.
     let arguments = ["run", file.to_str().unwrap(), "--worker", worker.to_str().unwrap(), "--set", "listeners="];
+    let slow = Writers::start(&case, 5, 600, &[&writes[..], &["SELECT pg_sleep(0.5)"; 2]].concat());
+    wait_for_run(1);
+    let audit = crate::support::Pgwake::spawn(&[&["verify"], &arguments[1..]].concat()).finish();
+    assert_eq!((audit.code, audit.stdout.matches(": equal").count()), (0, 2), "{}{}", audit.stdout, audit.log);
+    slow.finish();
+    let writers = Writers::start(&case, 6, 600, &writes);
     let take_over = |run: usize| {
         wait_for_run(run);
         writers.wait_for_commits(100);

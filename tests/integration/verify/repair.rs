@@ -221,3 +221,25 @@ fn a_busy_row_with_a_wrong_toast_value_is_repaired_and_a_mark_without_a_differen
     writers.finish();
     assert!(is_sound(&case, "t") && pgwake.stop().log.contains("`pgwake verify --repair` mends that"));
 }
+
+#[test]
+fn thousands_of_rows_of_a_partitioned_table_are_repaired_within_the_publications_filter() {
+    let case = Case::new(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, unlisted int) PARTITION BY RANGE (id);
+         CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (3000);
+         INSERT INTO t SELECT i, 0, 0 FROM generate_series(0, 2999) i;
+         CREATE TABLE high (unlisted int, n int, id int PRIMARY KEY);
+         INSERT INTO high SELECT 0, 1, i FROM generate_series(3000, 5999) i",
+    );
+    let (filter, rows) = if case.version() >= 15 { ("(id, n) WHERE (id % 10 <> 0)", 2700) } else { ("", 3000) };
+    case.sql(&format!("CREATE PUBLICATION dbz_publication FOR TABLE t {filter} WITH (publish_via_partition_root)"));
+    let case = case.with(&[("publication.autocreate.mode", "disabled")]);
+    let pgwake = case.start_synced();
+    case.sql(
+        "ALTER TABLE t DETACH PARTITION low; ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (3000) TO (6000)",
+    );
+    let report = &verify(&case, &["--repair"], 0)["t"];
+    assert_eq!((counts(&report["before_repair"]), &report["diverged"]), ([rows, rows, 0], &Value::Null));
+    assert_eq!(case.operations("t"), ["r", "d-", "r"].map(|op| op.repeat(rows as usize)).concat());
+    pgwake.stop();
+}
