@@ -37,7 +37,13 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
         |end: &str| connectors.iter().flatten().any(|(key, value)| key.ends_with(end) && !value.trim().is_empty());
     // It would repeat a connector's problems.
     if problems.is_empty() && has("listeners") {
-        problems.extend(check_worker(&arguments, has("bootstrap.servers")).await.err());
+        let own = config::file::load_all(file, None, &settings.overrides()?)?;
+        match check_worker(&arguments, &own, has("bootstrap.servers")).await {
+            Err(error) if settings.inherits_listeners(&own)? => {
+                print(&format!("warning: the API would not be served: {error}\n"))?;
+            }
+            result => problems.extend(result.err()),
+        }
     }
     Findings { problems, ..Findings::default() }.verdict().map_err(|error| error.context(file.display()))?;
     print(if arguments.offline { "no problems found; no server was contacted\n" } else { "no problems found\n" })
@@ -45,12 +51,16 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
 }
 
 /// The keys of the REST API, which belong to the process and not to a connector.
-async fn check_worker(Arguments { file, settings, offline, .. }: &Arguments, has_brokers: bool) -> Result<()> {
+async fn check_worker(
+    Arguments { settings, offline, .. }: &Arguments,
+    own: &[Properties],
+    has_brokers: bool,
+) -> Result<()> {
     let overrides = settings.overrides()?;
     let mut base = settings.worker.as_deref().map(config::file::read_worker).transpose()?.unwrap_or_default();
     // Their absence has been reported.
     base.extend((!has_brokers).then(|| ("bootstrap.servers".into(), "unknown".into())));
-    let worker = WorkerSettings::read(base, &config::file::load_all(file, None, &overrides)?, &overrides, false)?;
+    let worker = WorkerSettings::read(base, own, &overrides, false)?;
     print(&worker.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect::<String>())?;
     if *offline { Ok(()) } else { Server::review(&worker).await }
 }

@@ -113,6 +113,18 @@ impl Settings {
         overrides.ok_or_else(|| crate::error::misconfigured!("--set takes KEY=VALUE"))
     }
 
+    /// Whether `listeners` comes only from a file that was written for Kafka Connect. It was then not
+    /// meant for pgwake, and an API that cannot be served there must not stop the file's connectors.
+    fn inherits_listeners(&self, own: &[Properties]) -> Result<bool> {
+        let Some(path) = &self.worker else { return Ok(false) };
+        let (worker, overrides) = (config::file::read_worker(path)?, self.overrides()?);
+        let is_connects = ["config.storage.topic", "offset.storage.file.filename", "plugin.path"];
+        let mut chosen = own.iter().flatten().map(|(key, _)| key).chain(overrides.iter().map(|(key, _)| key));
+        Ok(is_connects.iter().any(|key| worker.contains_key(*key))
+            && !worker.keys().any(|key| key.starts_with("rest.auth."))
+            && !chosen.any(|key| key == "listeners" || key.starts_with("rest.auth.")))
+    }
+
     fn load(&self, file: &Path, purpose: Purpose) -> Result<(Properties, Config)> {
         let properties = config::file::load(file, self.worker.as_deref(), &self.overrides()?)?;
         let config = Config::parse(&properties, purpose).map_err(|error| error.context(file.display()))?;

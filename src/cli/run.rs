@@ -53,17 +53,27 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
         }
         run_alone(connectors, Output::Stdout, Purpose::Local).await
     } else if listens || arguments.group || connectors.is_empty() {
-        run_worker(&arguments).await
+        run_worker(&arguments, connectors).await
     } else {
         run_alone(connectors, Output::Kafka, Purpose::Publish).await
     }
 }
 
-async fn run_worker(arguments: &Arguments) -> Result<()> {
+async fn run_worker(arguments: &Arguments, layered: Vec<(&Path, Properties)>) -> Result<()> {
     let (paths, connectors): (Vec<_>, Vec<_>) = arguments.connectors(None)?.into_iter().unzip();
     let base = arguments.settings.worker.as_deref().map(file::read_worker).transpose()?.unwrap_or_default();
     let is_group = arguments.group || connectors.is_empty();
-    let settings = WorkerSettings::read(base, &connectors, &arguments.settings.overrides()?, is_group)?;
+    let listen = async {
+        let settings = WorkerSettings::read(base, &connectors, &arguments.settings.overrides()?, is_group)?;
+        Server::bind(&settings).await.map(|server| (settings, server))
+    };
+    let (settings, server) = match listen.await {
+        Err(error) if !is_group && arguments.settings.inherits_listeners(&connectors)? => {
+            tracing::warn!("the API is not served: {error}");
+            return run_alone(layered, Output::Kafka, Purpose::Publish).await;
+        }
+        result => result?,
+    };
     let mut seeds = Vec::<(_, Config)>::new();
     for (path, properties) in paths.into_iter().zip(connectors) {
         let definition = Definition::from_file(properties);
@@ -76,7 +86,6 @@ async fn run_worker(arguments: &Arguments) -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let stop = stop_on_signal()?;
-    let server = Server::bind(&settings).await?;
     let id = server.worker_id(&settings);
     let worker = Arc::new(Worker::new(settings, id));
     server.start(&worker);

@@ -63,7 +63,7 @@ pub(super) fn is_worker_key(key: &str) -> bool {
 
 /// Beside `listeners`, the API's keys are no leftovers of a connector's file.
 pub(super) fn set_aside(reader: &Reader) {
-    if reader.peek("listeners").is_some_and(|urls| !urls.trim().is_empty()) {
+    if reader.raw("listeners").is_some_and(|urls| !urls.trim().is_empty()) {
         let stores = super::tls::TLS.iter().map(|option| format!("listeners.https.{}", option.key));
         for key in REST.iter().map(|option| option.key.into()).chain(stores) {
             reader.raw(&key);

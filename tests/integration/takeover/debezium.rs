@@ -99,8 +99,8 @@ fn debezium_is_switched_to_pgwake_and_back_under_load() {
         });
     };
     wait_until("Debezium's slot", || case.has_slot());
-    // The same two files that Kafka Connect has.
-    let arguments = ["run", file.to_str().unwrap(), "--worker", worker.to_str().unwrap(), "--set", "listeners="];
+    // The same two files that Kafka Connect has, with the listener that it is using.
+    let arguments = ["run", file.to_str().unwrap(), "--worker", worker.to_str().unwrap()];
     let slow = Writers::start(&case, 5, 600, &[&writes[..], &["SELECT pg_sleep(0.5)"; 2]].concat());
     wait_for_run(1);
     let audit = crate::support::Pgwake::spawn(&[&["verify"], &arguments[1..]].concat()).finish();
