@@ -28,7 +28,7 @@ use crate::postgres::publication::{self, Change};
 use crate::postgres::replication::Replication;
 use crate::postgres::server::Server;
 use crate::postgres::slot::Slot;
-use crate::postgres::{Connection, Connector};
+use crate::postgres::{Connection, Connector, identity};
 use crate::registry::Registry;
 use crate::vitals::Vitals;
 
@@ -67,8 +67,7 @@ pub async fn start(
     vitals.lock().slot = usage;
     let catalog = source.catalog();
     if !config.capture.identities.is_empty() {
-        publication::set_identities(&source.control, &catalog.candidates(&config.capture).await?, &config.capture)
-            .await?;
+        identity::set_identities(&source.control, &catalog.candidates(&config.capture).await?, &config.capture).await?;
     }
 
     let converters = if output == Output::Kafka { config.converters.clone() } else { Converters::readable() };

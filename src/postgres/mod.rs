@@ -5,6 +5,7 @@ pub mod catalog;
 pub mod chunks;
 mod connect;
 pub mod fitness;
+pub mod identity;
 mod login;
 mod pace;
 pub mod publication;
@@ -19,6 +20,9 @@ mod tls;
 pub use connect::{Connection, Connector};
 
 use crate::error::{Error, Kind, with_causes};
+
+/// DDL that waits for a lock makes the application queue behind it.
+const DDL_PATIENCE: &str = "SET LOCAL lock_timeout = 2000";
 
 /// Sorts a server's error by its SQLSTATE. Data errors quote values, so only their code is kept.
 fn server_error(code: &str, message: &str) -> Error {

@@ -1,4 +1,4 @@
-//! The publication, and replica identities that the configuration sets.
+//! The publication.
 //!
 //! PostgreSQL rejects UPDATE and DELETE on a published table whose old rows it cannot describe, so
 //! no table is added here unless its writers keep working.
@@ -8,16 +8,15 @@ use std::collections::HashSet;
 use serde::Deserialize;
 
 use super::catalog::{Candidate, Catalog};
+use super::identity::IdentityChange;
 use super::server::Server;
-use super::{Connection, literal};
+use super::{Connection, DDL_PATIENCE, literal};
 use crate::config::{Capture, IdentitySetting, PublicationMode};
-use crate::error::{Error, Kind, Result, fatal, misconfigured};
-use crate::model::{Oid, TableName, quote};
+use crate::error::{Kind, Result, fatal, misconfigured};
+use crate::model::{Oid, quote};
 
 /// Marks a publication that lists its tables only because FOR ALL TABLES would have done harm.
 const STAND_IN: &str = "pgwake adds captured tables to this publication";
-/// DDL that waits for a lock makes the application queue behind it.
-const PATIENCE: &str = "SET LOCAL lock_timeout = 2000";
 
 #[derive(Deserialize)]
 pub struct Publication {
@@ -214,7 +213,7 @@ impl Change {
 
     pub async fn apply(&self, connection: &Connection, server: &Server) -> Result<()> {
         let Some(sql) = &self.sql else { return Ok(()) };
-        connection.run(&format!("{PATIENCE}; {sql}")).await.map_err(|error| {
+        connection.run(&format!("{DDL_PATIENCE}; {sql}")).await.map_err(|error| {
             if error.kind == Kind::Transient {
                 return error.context("cannot change the publication");
             }
@@ -239,61 +238,6 @@ pub async fn drop_orphans(connection: &Connection, prefix: &str) -> Result<()> {
           AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE $1 || pid = pubname)";
     for name in connection.json::<String>(SQL, &[&prefix]).await? {
         drop(connection, &name).await?;
-    }
-    Ok(())
-}
-
-pub struct IdentityChange {
-    pub oid: Oid,
-    pub table: TableName,
-    pub setting: IdentitySetting,
-    pub sql: String,
-}
-
-/// The tables whose identity differs from what `replica.identity.autoset.values` asks for.
-pub async fn identity_changes(
-    connection: &Connection,
-    candidates: &[Candidate],
-    capture: &Capture,
-) -> Result<Vec<IdentityChange>> {
-    const SQL: &str = "
-        SELECT to_json(CASE relreplident WHEN 'd' THEN 'DEFAULT' WHEN 'f' THEN 'FULL' WHEN 'n' THEN 'NOTHING' ELSE 'USING INDEX \"' ||
-            coalesce((SELECT i.relname FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid AND indisreplident), '') || '\"' END)::text
-        FROM pg_class c WHERE oid = $1";
-    let setting = |name: &TableName| {
-        capture.identities.iter().find(|(pattern, _)| pattern.matches(&name.to_string())).map(|(_, setting)| setting)
-    };
-    let mut changes = Vec::new();
-    for table in candidates.iter().filter(|table| table.wanted && !capture.identities.is_empty()) {
-        // FULL on a partitioned table does not reach its partitions by itself.
-        let ancestors = candidates.iter().filter(|other| table.ancestors.contains(&other.oid));
-        let inherited =
-            ancestors.filter_map(|ancestor| setting(&ancestor.name)).find(|setting| **setting == IdentitySetting::Full);
-        let Some(setting) = setting(&table.name).or(inherited).cloned() else { continue };
-        let wanted = match &setting {
-            IdentitySetting::Default => "DEFAULT".into(),
-            IdentitySetting::Full => "FULL".into(),
-            IdentitySetting::Nothing => "NOTHING".into(),
-            IdentitySetting::Index(index) => format!("USING INDEX {}", quote(index.trim_matches('"'))),
-        };
-        if connection.json::<String>(SQL, &[&table.oid]).await?.pop().is_some_and(|current| current != wanted) {
-            let sql = format!("ALTER TABLE {} REPLICA IDENTITY {wanted}", table.name.pasteable());
-            changes.push(IdentityChange { oid: table.oid, table: table.name.clone(), setting, sql });
-        }
-    }
-    Ok(changes)
-}
-
-pub async fn set_identities(connection: &Connection, candidates: &[Candidate], capture: &Capture) -> Result<()> {
-    for IdentityChange { sql, .. } in identity_changes(connection, candidates, capture).await? {
-        let failed = |error: Error| {
-            Error::new(
-                error.kind,
-                format!("replica.identity.autoset.values: {error}; have the table's owner run: {sql};"),
-            )
-        };
-        connection.run(&format!("{PATIENCE}; {sql}")).await.map_err(failed)?;
-        tracing::info!("ran {sql}");
     }
     Ok(())
 }

@@ -11,7 +11,8 @@ use crate::findings::{Findings, some_of};
 use crate::model::{Table, quote};
 use crate::postgres::catalog::Catalog;
 use crate::postgres::fitness::Room;
-use crate::postgres::publication::{self, IdentityChange, Publication};
+use crate::postgres::identity::{IdentityChange, identity_changes};
+use crate::postgres::publication::Publication;
 use crate::postgres::replication::{Replication, System};
 use crate::postgres::server::Server;
 use crate::postgres::slot::Slot;
@@ -120,7 +121,7 @@ async fn tables(
     let (capture, user) = (&config.capture, &server.user);
     let catalog = Catalog { connection: control, publication: &capture.publication };
     let candidates = catalog.candidates(capture).await?;
-    let identities = publication::identity_changes(control, &candidates, capture).await?;
+    let identities = identity_changes(control, &candidates, capture).await?;
     let foreign = control.not_owned(&identities.iter().map(|change| change.oid).collect::<Vec<_>>()).await?;
     for IdentityChange { oid, sql, .. } in &identities {
         if control.is_standby || foreign.contains(oid) {

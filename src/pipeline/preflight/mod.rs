@@ -17,7 +17,8 @@ use crate::model::batch::Route;
 use crate::model::checkpoint::Checkpoint;
 use crate::model::{Oid, Table, quote};
 use crate::postgres::catalog::Catalog;
-use crate::postgres::publication::{Change, IdentityChange, Publication};
+use crate::postgres::identity::IdentityChange;
+use crate::postgres::publication::{Change, Publication};
 use crate::postgres::server::Server;
 use crate::snapshot::requirements;
 
