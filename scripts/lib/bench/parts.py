@@ -17,7 +17,7 @@ SHARES = {
     "orders-backlog": 0.5,
     "keyless-snapshot": 0.4,
     "uuid-snapshot": 0.2,
-    "wide-snapshot": 0.01,
+    "wide-snapshot": 0.05,
     "pgbench-backlog": 0.1,
     "keyless-backlog": 0.2,
     "uuid-backlog": 0.2,

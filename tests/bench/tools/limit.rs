@@ -16,6 +16,10 @@ use crate::readers::Source;
 use crate::specimens::Specimens;
 use crate::{Result, join};
 
+/// The floor has every advantage that pgwake's producer has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const TRANSACTION: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -44,7 +48,8 @@ impl<'a> BareProducer<'a> {
     fn open(topic: &'a str, specimens: Specimens) -> Result<Self> {
         Ends::open(topic)?;
         let mut config = kafka::settings()?;
-        config.set("transactional.id", topic).set("compression.type", "lz4").set("linger.ms", "20");
+        config.set("transactional.id", topic).set("compression.type", "lz4").set("linger.ms", "1000");
+        config.set("queue.buffering.max.messages", "20000");
         let producer: ThreadedProducer<_> = config.set("delivery.report.only.error", "true").create()?;
         producer.init_transactions(TIMEOUT)?;
         let this = Self { topic, specimens, producer };
