@@ -13,7 +13,7 @@ use super::pattern::Pattern;
 use super::providers;
 use super::reader::{Properties, split_list};
 use super::secrets::{Peer, Scrubber, is_secret};
-use super::worker::{OverridePolicy, is_client_key, is_shared_key, is_worker_key};
+use super::worker_keys::{OverridePolicy, is_client_key, is_shared_key, is_worker_key};
 use super::{Config, Purpose, file};
 use crate::error::{Error, Kind, Result};
 

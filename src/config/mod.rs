@@ -19,6 +19,7 @@ mod reader;
 mod reference;
 mod registry;
 pub mod secrets;
+mod sections;
 mod security;
 mod show;
 mod source;
@@ -28,6 +29,7 @@ pub mod transforms;
 mod tuning;
 mod unknown_keys;
 pub mod worker;
+mod worker_keys;
 
 pub use clients::{Broker, TopicSettings};
 pub use converter::{Converter, Converters, SubjectStrategy};
@@ -148,7 +150,7 @@ impl Config {
         security::report_unused(&reader);
         config.keys = reader.asked();
         suspicious_values::find(&reader, properties);
-        worker::set_aside(&reader);
+        worker_keys::set_aside(&reader);
         unknown_keys::judge(&reader);
         let (mut problems, warnings) = reader.finish();
         config.warnings = warnings;

@@ -1,8 +1,8 @@
 //! The Java classes that pgwake stands in for, each with its declared options.
 
 use super::reader::Decl;
-use super::reference::SECTIONS;
-use super::worker::is_worker_key;
+use super::sections::SECTIONS;
+use super::worker_keys::is_worker_key;
 use super::{converter, secrets, transforms};
 
 pub const CONNECTOR: &str = "io.debezium.connector.postgresql.PostgresConnector";

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use super::file::{self, MAX_BYTES};
+use super::file::{self, MAX_BYTES, is_comment};
 use super::reader::Properties;
-use super::unknown_keys::is_comment;
 
 const MAX_REFERENCES: usize = 1000;
 

@@ -3,40 +3,8 @@
 use std::fmt::Write;
 
 use super::reader::Decl;
-use super::{
-    aliases, clients, converter, database, events, security, source, tls, transforms, tuning, unknown_keys, worker,
-};
-
-pub(super) struct Section {
-    pub title: &'static str,
-    pub prefix: &'static str,
-    pub options: &'static [Decl],
-}
-
-const fn section(title: &'static str, prefix: &'static str, options: &'static [Decl]) -> Section {
-    Section { title, prefix, options }
-}
-
-pub(super) const SECTIONS: &[Section] = &[
-    section("Connector", "", super::OPTIONS),
-    section("PostgreSQL", "", database::DATABASE),
-    section("Slot, publication and tables", "", source::CAPTURE),
-    section("Snapshots", "", source::SNAPSHOT),
-    section("Signals", "", source::SIGNALS),
-    section("Events", "", events::EVENTS),
-    section("Kafka", "", clients::BROKER),
-    section("Producer", "`producer.override.` or `producer.`", clients::PRODUCER),
-    section("Producer and connections", "`producer.override.` or `producer.`", tuning::TUNING),
-    section("Kafka security", "nothing, or [a client's prefix](security.md#kafka)", security::SECURITY),
-    section("TLS", "the same prefixes for Kafka, and [others](security.md#schema-registry) for the registry", tls::TLS),
-    section("Converters", "", converter::CONVERTERS),
-    section("Avro converter", "`key.converter.` or `value.converter.`", converter::AVRO_OPTIONS),
-    section("JSON converter", "`key.converter.`, `value.converter.` or `header.converter.`", converter::JSON_OPTIONS),
-    section("REST API", "", worker::REST),
-    section("Groups of workers", "", worker::GROUP),
-    section("Older and other spellings", "", aliases::OPTIONS),
-    section("Transforms", "", transforms::CHAIN),
-];
+use super::sections::{SECTIONS, Section};
+use super::{transforms, unknown_keys};
 
 /// Markdown.
 pub fn reference() -> String {

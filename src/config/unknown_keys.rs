@@ -1,11 +1,10 @@
 //! Keys that no option has read. Each is reported by name, and refused if ignoring it would change
 //! the data or expose it.
 
+use super::file::OUTSIDE_CONFIG;
 use super::reader::Reader;
-use super::reference::SECTIONS;
+use super::sections::SECTIONS;
 
-/// Ends the name of a key that stood beside `config` in a register file.
-pub(super) const OUTSIDE_CONFIG: &str = " (outside config)";
 /// Looking for a likely spelling is slow, and a file with more strange keys has another problem.
 const MAX_SUGGESTIONS: usize = 200;
 
@@ -197,11 +196,6 @@ fn belongs(key: &str, family: &str) -> bool {
     key == family
         || family.ends_with('.') && key.starts_with(family)
         || family.starts_with('.') && key.ends_with(family)
-}
-
-/// JSON has no comments, so people write them as keys.
-pub(super) fn is_comment(key: &str) -> bool {
-    key.starts_with(['_', '#', '/'])
 }
 
 /// A key without the salt that a masking key holds, even a mistyped one.

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::action::Actions;
 use super::commit_policy::CommitPolicy;
+use super::duty::Duty;
 use super::now::Now;
 use super::offset_context::OffsetContext;
 use super::output::{Emitted, Output};
@@ -102,7 +103,7 @@ impl Context {
             Suspicion::Likely(_) => true,
         };
         match suspicion {
-            _ if may_compare => self.tables.suspect(oid, reason),
+            _ if may_compare && Duty::Compare.is_done() => self.tables.suspect(oid, reason),
             Suspicion::Possible => self.tables.void_comparison(oid),
             _ => self.tables.diverge(oid, reason),
         }

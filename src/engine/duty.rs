@@ -2,6 +2,8 @@
 //!
 //! The simulation leaves them out one at a time, to show that it gets to those orders. Outside of tests nothing can.
 
+use crate::model::captured::Divergence;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Duty {
     /// A table's changes wait while a round takes its MVCC snapshot.
@@ -25,7 +27,19 @@ pub enum Duty {
     VoidComparison,
     /// A repair leaves out the keys that have changed since it began.
     WatchKeys,
+    /// A table that has diverged in this way is marked.
+    Mark(Divergence),
+    /// Where the catalog leaves a doubt, the table is compared with its topic.
+    Compare,
+    /// The stream has a table scanned only once its transaction is visible.
+    AwaitVisibility,
+    /// A new table is read, unless the stream has carried it from its creation on.
+    ReadNewTables,
+    /// That holds under `no_data` too.
+    ReadYoungTables,
     /// The driver's own duties.
+    #[cfg(test)]
+    NoticeOutdatedSnapshot,
     #[cfg(test)]
     AwaitWriters,
     #[cfg(test)]
@@ -53,22 +67,37 @@ thread_local!(static NEGLECTED: std::cell::Cell<Option<Duty>> = const { std::cel
 #[cfg(test)]
 impl Duty {
     /// Each with a seed that goes wrong without it. Only progress depends on `HoldChanges` and `PauseStream`.
-    /// No seed is known to show `AwaitEarlyChange`, which needs a round to fail while that change is invisible.
-    pub const WITH_SEEDS: [(Self, u64); 14] = [
-        (Self::CommitOnlyBetweenChunks, 68),
-        (Self::CatchUp, 11),
-        (Self::ReachSlot, 23),
-        (Self::MindRelations, 27),
-        (Self::MindNames, 211),
-        (Self::AwaitUnpublishedWriters, 202),
-        (Self::VoidComparison, 6928),
-        (Self::WatchKeys, 311),
-        (Self::AwaitWriters, 60),
-        (Self::FlushHighWatermark, 169),
-        (Self::LeaveOutPublishedRows, 146),
-        (Self::StoreWindow, 61),
-        (Self::StorePlaceInTransaction, 23),
-        (Self::LeaveOutDebeziumsRecords, 227),
+    pub const WITH_SEEDS: [(Self, u64); 30] = [
+        (Self::AwaitEarlyChange, 0),
+        (Self::Compare, 0),
+        (Self::AwaitVisibility, 0),
+        (Self::ReadNewTables, 0),
+        (Self::ReadYoungTables, 0),
+        (Self::NoticeOutdatedSnapshot, 0),
+        (Self::Mark(Divergence::ColumnAdded), 0),
+        (Self::Mark(Divergence::Rewritten), 0),
+        (Self::Mark(Divergence::Renamed), 0),
+        (Self::Mark(Divergence::TruncateSkipped), 0),
+        (Self::Mark(Divergence::Replaced), 0),
+        (Self::Mark(Divergence::Unpublished), 0),
+        (Self::Mark(Divergence::TopicNotEmpty), 0),
+        (Self::Mark(Divergence::ColumnRenamed), 0),
+        (Self::Mark(Divergence::PublicationChanged), 0),
+        (Self::Mark(Divergence::OperationsUnpublished), 0),
+        (Self::CommitOnlyBetweenChunks, 0),
+        (Self::CatchUp, 0),
+        (Self::ReachSlot, 0),
+        (Self::MindRelations, 0),
+        (Self::MindNames, 0),
+        (Self::AwaitUnpublishedWriters, 0),
+        (Self::VoidComparison, 0),
+        (Self::WatchKeys, 0),
+        (Self::AwaitWriters, 0),
+        (Self::FlushHighWatermark, 0),
+        (Self::LeaveOutPublishedRows, 0),
+        (Self::StoreWindow, 0),
+        (Self::StorePlaceInTransaction, 0),
+        (Self::LeaveOutDebeziumsRecords, 0),
     ];
 
     pub fn is_done(self) -> bool {

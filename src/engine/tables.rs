@@ -91,7 +91,9 @@ impl Tables {
     /// The table's state, unless the configuration means its topic to differ from it in this way.
     fn harmed_by(&self, oid: Oid, reason: Divergence) -> Option<&TableState> {
         self.get(oid).filter(|state| {
-            !(state.is_outbox() && !reason.may_lack_inserts() || self.skips_deletes && reason.lacks_only_deletes())
+            let is_meant =
+                state.is_outbox() && !reason.may_lack_inserts() || self.skips_deletes && reason.lacks_only_deletes();
+            !is_meant && Duty::Mark(reason).is_done()
         })
     }
 

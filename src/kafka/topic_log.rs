@@ -128,7 +128,7 @@ impl TopicLog {
     pub fn follow(&self, mut visit: impl FnMut(Result<Line<'_>>) + Send + 'static) -> Result<()> {
         let (this, cluster, mut next) = (self.clone(), self.writer().cluster.clone(), [None; 2]);
         let mut reader = self.reader(&cluster, next)?;
-        super::spawn("journal", move || {
+        super::spawn("topic log", move || {
             loop {
                 // A refusal of the writer's credentials shows here too, as they share a cluster.
                 let failure = match reader.poll() {

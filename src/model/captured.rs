@@ -43,11 +43,11 @@ pub struct TableState {
     pub unpublished_before: Option<Xid>,
     /// The topic may hold its rows under keys that they no longer have.
     pub has_stale_keys: bool,
-    /// The catalog cannot tell whether it has diverged in this way, so a comparison with its topic is owed.
+    /// The catalog cannot tell whether it has diverged in this way, so a comparison with its topic is pending.
     pub suspected: Option<Divergence>,
     /// The requested read began after the divergence, and ends it.
     pub snapshot_repairs: bool,
-    /// A comparison with its topic is owed, and the publishing of the difference.
+    /// A comparison with its topic is pending, and the publishing of the difference.
     pub repair: bool,
     /// Nobody asked for that repair but `divergence.handling.mode`.
     pub is_automatic: bool,
@@ -115,7 +115,7 @@ impl TableState {
     }
 }
 
-/// A read of the table that is owed.
+/// A pending snapshot of the table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
     /// The topic does not hold the table yet, so a change to an unread row is left to its `r` event.

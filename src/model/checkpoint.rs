@@ -93,6 +93,15 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// The position stays at zero if only the slot knows it.
+    pub fn of_takeover(takeover: Takeover, lsn: Lsn) -> Self {
+        Self {
+            position: Position { lsn, ..Position::default() },
+            state: State { takeover: Some(takeover), ..State::default() },
+            ..Self::default()
+        }
+    }
+
     /// Whether some table has not yet been read once.
     pub fn in_first_snapshot(&self) -> bool {
         self.tables.values().any(|state| state.request.as_ref().is_some_and(|request| !request.again))

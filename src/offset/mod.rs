@@ -6,6 +6,7 @@
 //! between two banks: without transactions, a crash between the pages and the offset leaves the
 //! bank that the old offset names untouched.
 
+mod debezium;
 mod form;
 #[cfg(test)]
 mod round_trip;
@@ -20,7 +21,6 @@ use serde_json::{Value, json};
 use crate::error::{Error, Result, fatal};
 use crate::model::captured::{CapturedTables, TableState};
 use crate::model::checkpoint::Checkpoint;
-use crate::model::takeover::Takeover;
 use crate::model::{Lsn, Position, digest};
 use form::Form;
 
@@ -139,7 +139,7 @@ impl OffsetCodec {
         mut fetch: impl FnMut(&str) -> Result<Option<Vec<u8>>>,
     ) -> Result<Checkpoint> {
         let flat: Value = payload(serde_json::from_slice(value).map_err(corrupt)?);
-        let Some(own) = flat.get("pgwake") else { return Takeover::read(&flat).map_err(corrupt) };
+        let Some(own) = flat.get("pgwake") else { return debezium::decode(&flat).map_err(corrupt) };
         let own: Value = serde_json::from_str(own.as_str().unwrap_or_default()).map_err(corrupt)?;
         if let Some(version) = own["version"].as_u64().filter(|&version| version > FORMAT) {
             return Err(fatal!("it has format {version}, and this pgwake reads up to {FORMAT}; run a newer pgwake"));

@@ -10,6 +10,7 @@ use crate::model::checkpoint::{Bound, History, Progress, State, Window};
 use crate::model::definition::{Definition, Field, KeyColumn, KeyKind, Labels, StoredKey};
 use crate::model::last_scan::{LastScan, PublicationRow};
 use crate::model::rebuild::{Rebuild, Start};
+use crate::model::takeover::Takeover;
 use crate::model::{MvccSnapshot, ReadSnapshot, Within, Xid};
 
 struct Draw(StdRng);

@@ -2,7 +2,7 @@
 
 pub mod history;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -36,7 +36,7 @@ impl Candidate {
 }
 
 #[derive(Deserialize)]
-struct TypeRow {
+pub struct TypeRow {
     oid: Oid,
     name: String,
     kind: char,
@@ -56,6 +56,23 @@ fn resolve(oid: Oid, rows: &HashMap<Oid, TypeRow>) -> Arc<PgType> {
         _ => TypeKind::Other,
     };
     Arc::new(PgType { oid, name: row.name.clone(), kind })
+}
+
+/// `rows` are those of `types.sql`.
+pub fn set_types<'a>(columns: impl IntoIterator<Item = &'a mut Column>, rows: Vec<TypeRow>) {
+    let (rows, mut types) = (rows.into_iter().map(|row| (row.oid, row)).collect(), HashMap::new());
+    for column in columns {
+        column.ty = types.entry(column.type_oid).or_insert_with_key(|oid| resolve(*oid, &rows)).clone();
+    }
+}
+
+/// Sets [`Candidate::wanted`].
+pub fn apply_filter(tables: &mut [Candidate], capture: &Capture) {
+    let named: HashSet<_> =
+        tables.iter().filter(|table| table.partitioned && capture.names(&table.name)).map(|table| table.oid).collect();
+    for table in tables {
+        table.wanted = capture.admits(&table.name) || table.ancestors.iter().any(|ancestor| named.contains(ancestor));
+    }
 }
 
 macro_rules! with_listings {
@@ -86,12 +103,7 @@ impl Catalog<'_> {
     pub async fn some_tables(self, capture: &Capture, oids: Option<&[Oid]>) -> Result<Vec<Candidate>> {
         let mut all: Vec<Candidate> =
             self.connection.json(with_listings!("sql/candidates.sql"), &[&self.publication, &oids]).await?;
-        let named: Vec<_> =
-            all.iter().filter(|table| table.partitioned && capture.names(&table.name)).map(|table| table.oid).collect();
-        for table in &mut all {
-            table.wanted =
-                capture.admits(&table.name) || table.ancestors.iter().any(|ancestor| named.contains(ancestor));
-        }
+        apply_filter(&mut all, capture);
         all.retain(|table| oids.is_none_or(|oids| oids.contains(&table.oid)));
         capture.backtracking.check()?;
         Ok(all)
@@ -112,22 +124,10 @@ impl Catalog<'_> {
     }
 
     async fn fill_types(self, columns: Vec<&mut Column>) -> Result<()> {
-        const SQL: &str = "
-            WITH RECURSIVE wanted AS (
-                SELECT unnest($1::oid[]) AS oid
-                UNION SELECT greatest(t.typelem, t.typbasetype) FROM wanted JOIN pg_type t USING (oid))
-            SELECT json_build_object('oid', t.oid::int8, 'name', typname, 'kind', typtype, 'modifier', typtypmod,
-                'inner', CASE WHEN typtype = 'd' THEN typbasetype WHEN typinput = 'array_in'::regproc THEN typelem ELSE 0 END::int8,
-                'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder))::text
-            FROM wanted JOIN pg_type t USING (oid)";
-        let mut types: HashMap<Oid, Arc<PgType>> =
-            columns.iter().map(|column| (column.type_oid, Arc::default())).collect();
-        if !types.is_empty() {
-            let rows: Vec<TypeRow> = self.connection.json(SQL, &[&types.keys().collect::<Vec<_>>()]).await?;
-            let rows = rows.into_iter().map(|row| (row.oid, row)).collect();
-            types.iter_mut().for_each(|(oid, ty)| *ty = resolve(*oid, &rows));
+        let oids = Vec::from_iter(columns.iter().map(|column| column.type_oid).collect::<HashSet<_>>());
+        if !oids.is_empty() {
+            set_types(columns, self.connection.json(include_str!("sql/types.sql"), &[&oids]).await?);
         }
-        columns.into_iter().for_each(|column| column.ty = types[&column.type_oid].clone());
         Ok(())
     }
 

@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 use tokio::io::BufReader;
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_postgres::error::Severity;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage, Statement};
 
 use super::Task;
+use super::endpoint::Endpoint;
 use super::login::{Login, with_remedy};
+use super::report::log_warning;
 use super::tls::Tls;
 use crate::config::{Database, Target};
 use crate::error::{Error, Kind, Result, fatal, transient};
@@ -29,21 +29,10 @@ pub(super) const SESSION: &str = "
     SELECT set_config(name, '0', false) FROM unnest(ARRAY['statement_timeout', 'lock_timeout', 'transaction_timeout',
         'idle_in_transaction_session_timeout', 'idle_session_timeout']) name WHERE current_setting(name, true) IS NOT NULL";
 
-/// Class 25 is left out, as it only remarks on a ROLLBACK that was sent to be safe.
-pub(super) fn log_warning(code: &str, message: &str) {
-    if !code.starts_with("25") {
-        tracing::warn!("{}", super::server_error(code, message).message.replace(char::is_control, " "));
-    }
-}
-
 /// Opens connections to the host that was chosen once, so that all of a session's see one server.
 #[derive(Clone)]
 pub struct ConnectionFactory {
-    pub(super) database: Database,
-    pub(super) host: String,
-    port: u16,
-    pub(super) tls: Tls,
-    pub(super) application: String,
+    pub(super) endpoint: Endpoint,
 }
 
 impl ConnectionFactory {
@@ -52,8 +41,8 @@ impl ConnectionFactory {
         let tls = Tls::new(database)?;
         let (mut second_best, mut failures) = (None, Vec::<Error>::new());
         for (host, port) in database.hosts.iter().cloned() {
-            let factory =
-                Self { database: database.clone(), host, port, tls: tls.clone(), application: application.into() };
+            let (database, tls, application) = (database.clone(), tls.clone(), application.into());
+            let factory = Self { endpoint: Endpoint { database, host, port, tls, application } };
             let connection = match factory.connect().await {
                 Ok(connection) => connection,
                 Err(error) => {
@@ -61,12 +50,12 @@ impl ConnectionFactory {
                     continue;
                 }
             };
-            match (database.target, connection.is_standby) {
+            match (factory.endpoint.database.target, connection.is_standby) {
                 (Target::Primary, true) | (Target::Standby, false) => {
                     let kind = if connection.is_standby { "a standby" } else { "a primary" };
                     failures.push(transient!(
                         "{}:{port} is {kind}, which database.targetServerType rules out",
-                        factory.host
+                        factory.endpoint.host
                     ));
                 }
                 (Target::PreferPrimary, true) | (Target::PreferStandby, false) => {
@@ -84,41 +73,15 @@ impl ConnectionFactory {
         })
     }
 
-    pub(super) async fn socket(&self) -> std::io::Result<TcpStream> {
-        let socket = TcpStream::connect((&*self.host, self.port)).await?;
-        let _ = socket.set_nodelay(true);
-        if self.database.keepalive {
-            let probes = socket2::TcpKeepalive::new()
-                .with_time(Duration::from_secs(30))
-                .with_interval(Duration::from_secs(10))
-                .with_retries(3);
-            let _ = socket2::SockRef::from(&socket).set_tcp_keepalive(&probes);
-        }
-        Ok(socket)
-    }
-
-    /// Bounds an attempt to connect, and adds where it went.
-    pub(super) async fn attempt<T>(&self, purpose: &str, connect: impl Future<Output = Result<T>>) -> Result<T> {
-        let limit = self.database.connect_timeout;
-        let late =
-            |_| transient!("no answer in {} seconds; check database.hostname and database.port", limit.as_secs());
-        let result = tokio::time::timeout(limit, connect).await.map_err(late).and_then(|result| result);
-        result.map_err(|error| {
-            let cause = error.message.trim_start_matches("PostgreSQL: ");
-            let message = format!("cannot connect to PostgreSQL at {}:{}{purpose}: {cause}", self.host, self.port);
-            error.with_message(message)
-        })
-    }
-
     pub async fn connect(&self) -> Result<Connection> {
-        self.attempt("", self.open()).await
+        self.endpoint.attempt("", self.open()).await
     }
 
     async fn open(&self) -> Result<Connection> {
         // tokio-postgres reads 8 kB at a time, which would cost a COPY many system calls.
-        let socket = BufReader::with_capacity(128 << 10, Login::open(self, false, |_| ()).await?.replay());
+        let socket = BufReader::with_capacity(128 << 10, Login::open(&self.endpoint, false, |_| ()).await?.replay());
         let mut config = tokio_postgres::Config::new();
-        let connected = config.user(&self.database.user).connect_raw(socket, NoTls).await;
+        let connected = config.user(&self.endpoint.database.user).connect_raw(socket, NoTls).await;
         let (client, mut driver) = connected.map_err(|error| with_remedy(error.into()))?;
         let (report, closed) = watch::channel(None);
         let drive = async move {
@@ -138,7 +101,7 @@ impl ConnectionFactory {
             drop(report.send(failure.map(Error::from)));
         };
         let driver = Task::spawn(tracing::Instrument::in_current_span(drive));
-        for statement in &self.database.initial_statements {
+        for statement in &self.endpoint.database.initial_statements {
             client
                 .batch_execute(statement)
                 .await
@@ -220,8 +183,8 @@ impl Connection {
         sql: &'static str,
         parameters: &[&(dyn ToSql + Sync)],
     ) -> Result<Vec<T>> {
-        let known = self.statements.lock().ok().and_then(|statements| statements.get(sql).cloned());
-        let statement = match known {
+        let prepared = self.statements.lock().ok().and_then(|statements| statements.get(sql).cloned());
+        let statement = match prepared {
             Some(statement) => statement,
             None => self.heard(self.client.prepare(sql)).await?,
         };

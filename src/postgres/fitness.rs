@@ -34,7 +34,7 @@ impl ConnectionFactory {
         }
         Err(fatal!(
             "a pooler at {} shares sessions between clients, and pgwake needs a direct connection; point database.hostname and database.port at PostgreSQL itself",
-            self.host
+            self.endpoint.host
         ))
     }
 }

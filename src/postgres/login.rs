@@ -17,8 +17,8 @@ use secrecy::ExposeSecret;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::ConnectionFactory;
-use super::replication::from_response;
+use super::endpoint::Endpoint;
+use super::report::from_response;
 use crate::config::{AuthMethod, Binding, Database, SslMode};
 use crate::error::{Cause, Error, Kind, Result, fatal, transient};
 use crate::wire::{Malformed, stream};
@@ -63,10 +63,10 @@ fn lost(error: io::Error) -> Error {
 
 impl<T> Login<T> {
     /// `tune` sees the TCP socket before TLS hides it.
-    pub async fn open(factory: &ConnectionFactory, replication: bool, tune: fn(&TcpStream) -> T) -> Result<Self> {
-        let mode = factory.database.ssl_mode;
-        let mut first = Self::connect(factory, !matches!(mode, SslMode::Disable | SslMode::Allow), tune).await?;
-        let Err(error) = first.authenticate(factory, replication).await else { return Ok(first) };
+    pub async fn open(endpoint: &Endpoint, replication: bool, tune: fn(&TcpStream) -> T) -> Result<Self> {
+        let mode = endpoint.database.ssl_mode;
+        let mut first = Self::connect(endpoint, !matches!(mode, SslMode::Disable | SslMode::Allow), tune).await?;
+        let Err(error) = first.authenticate(endpoint, replication).await else { return Ok(first) };
         // pg_hba.conf may admit the other kind of connection. A wrong password has another code.
         let is_turned_away = error.has_sqlstate("28000");
         let other = match mode {
@@ -75,19 +75,19 @@ impl<T> Login<T> {
             _ => return Err(error),
         };
         let second = async {
-            let mut second = Self::connect(factory, !first.is_encrypted, tune).await?;
-            second.authenticate(factory, replication).await.map(|()| second)
+            let mut second = Self::connect(endpoint, !first.is_encrypted, tune).await?;
+            second.authenticate(endpoint, replication).await.map(|()| second)
         };
         second.await.map_err(|again| error.map_text(|first| format!("{first}; and {other} TLS: {again}")))
     }
 
-    async fn connect(factory: &ConnectionFactory, wants_tls: bool, tune: fn(&TcpStream) -> T) -> Result<Self> {
-        let database = &factory.database;
+    async fn connect(endpoint: &Endpoint, wants_tls: bool, tune: fn(&TcpStream) -> T) -> Result<Self> {
+        let database = &endpoint.database;
         let plain = |socket: TcpStream| {
             let (tuned, socket) = (tune(&socket), Box::new(socket));
             Self { socket, input: BytesMut::new(), tuned, is_encrypted: false, end_point: None }
         };
-        let mut socket = factory.socket().await.map_err(lost)?;
+        let mut socket = endpoint.socket().await.map_err(lost)?;
         if !wants_tls {
             return Ok(plain(socket));
         }
@@ -101,7 +101,7 @@ impl<T> Login<T> {
             match tokio::time::timeout(patience, socket.read_u8()).await.ok().transpose().map_err(lost)? {
                 Some(b'S') => {}
                 Some(b'N') if may_go_plain => return Ok(plain(socket)),
-                Some(b'E') | None if may_go_plain => return Ok(plain(factory.socket().await.map_err(lost)?)),
+                Some(b'E') | None if may_go_plain => return Ok(plain(endpoint.socket().await.map_err(lost)?)),
                 Some(b'N') => {
                     return Err(denied("the server does not offer TLS; turn ssl on there, or change database.sslmode"));
                 }
@@ -109,17 +109,17 @@ impl<T> Login<T> {
             }
         }
         let tuned = tune(&socket);
-        let (socket, end_point) = factory.tls.start(socket, &factory.host, database).await?;
+        let (socket, end_point) = endpoint.tls.start(socket, &endpoint.host, database).await?;
         Ok(Self { socket: Box::new(socket), input: BytesMut::new(), tuned, is_encrypted: true, end_point })
     }
 
-    async fn authenticate(&mut self, factory: &ConnectionFactory, replication: bool) -> Result<()> {
-        let database = &factory.database;
+    async fn authenticate(&mut self, endpoint: &Endpoint, replication: bool) -> Result<()> {
+        let database = &endpoint.database;
         let mut parameters = vec![
             ("user", &*database.user),
             ("database", &database.name),
             ("client_encoding", "UTF8"),
-            ("application_name", &factory.application),
+            ("application_name", &endpoint.application),
         ];
         parameters.extend(replication.then_some(("replication", "database")));
         parameters.extend(database.options.as_deref().map(|options| ("options", options)));

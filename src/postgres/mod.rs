@@ -5,6 +5,7 @@ pub mod catalog;
 pub mod chunks;
 mod connect;
 mod encoding;
+mod endpoint;
 pub mod fitness;
 pub mod identity;
 mod login;
@@ -12,6 +13,7 @@ mod pace;
 pub mod publication;
 pub mod reader;
 pub mod replication;
+mod report;
 pub mod server;
 mod silence;
 pub mod slot;
@@ -20,33 +22,10 @@ mod tls;
 
 pub use connect::{Connection, ConnectionFactory};
 
-use crate::error::{Cause, Error, Kind, with_causes};
+use crate::error::Error;
 
 /// DDL that waits for a lock makes the application queue behind it.
 const DDL_PATIENCE: &str = "SET LOCAL lock_timeout = 2000";
-
-/// Sorts a server's error by its SQLSTATE. Data errors quote values, so only their code is kept.
-fn server_error(code: &str, message: &str) -> Error {
-    let transient = ["08", "40", "53", "57", "58"].iter().any(|class| code.starts_with(class))
-        || ["55006", "55P03"].contains(&code);
-    let cause = Cause::Sqlstate(code.as_bytes().try_into().unwrap_or(*b"XX000"));
-    let error = Error::new(if transient { Kind::Transient } else { Kind::Fatal }, "").caused_by(cause);
-    let message = match code {
-        _ if error.is_of_encoding() => "a text is not valid UTF-8, or has a character that UTF-8 lacks",
-        _ if code.starts_with("22") || code.starts_with("23") => "a value was not acceptable",
-        _ => message,
-    };
-    error.with_message(format!("PostgreSQL: {message} (SQLSTATE {code})"))
-}
-
-impl From<tokio_postgres::Error> for Error {
-    fn from(error: tokio_postgres::Error) -> Self {
-        match error.as_db_error() {
-            Some(db) => server_error(db.code().code(), db.message()),
-            None => Self::new(Kind::Transient, format!("PostgreSQL: {}", with_causes(&error))),
-        }
-    }
-}
 
 /// A string that is safe to place in SQL.
 pub fn literal(text: &str) -> String {

@@ -10,7 +10,7 @@ use super::server::Server;
 use super::{Connection, DDL_PATIENCE};
 use crate::config::Capture;
 use crate::error::{Kind, Result, fatal};
-use crate::model::{Oid, quote};
+use crate::model::{Oid, TableName, quote};
 pub use tables::partial_leaves;
 
 /// In the comment of a publication that lists its tables only because FOR ALL TABLES would have done harm.
@@ -76,6 +76,14 @@ pub struct LeftOut {
     pub remedy: String,
 }
 
+/// Why a table that pgwake would list is left out for its writers' sake.
+pub struct Refusal {
+    /// With the remedy.
+    pub message: String,
+    /// The table or partition, if the remedy is to give it REPLICA IDENTITY FULL.
+    pub lacks_identity: Option<TableName>,
+}
+
 /// What it takes for the publication to serve the connector.
 #[derive(Default)]
 pub struct Change {
@@ -87,8 +95,7 @@ pub struct Change {
     pub adds_generated: bool,
     /// Whether UPDATE or DELETE is published once it is applied.
     pub sends_old_rows: bool,
-    /// Why tables that pgwake would list are left out for their writers' sake, each with its remedy.
-    pub refused: Vec<String>,
+    pub refused: Vec<Refusal>,
     /// Those and every other wanted table that the publication will not stream.
     pub left_out: Vec<LeftOut>,
     /// Why the publication cannot serve the configuration at all.

@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 impl Connection {
     /// Waits for the server's answer for as long as the server is working on it.
     pub(super) async fn heard<T, E: Into<Error>>(&self, answer: impl Future<Output = Result<T, E>>) -> Result<T> {
-        let (mut answer, silence) = (pin!(answer), self.factory.database.silence);
+        let (mut answer, silence) = (pin!(answer), self.factory.endpoint.database.silence);
         loop {
             let verdict = async {
                 tokio::time::sleep(silence).await;

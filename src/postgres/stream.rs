@@ -11,7 +11,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::Task;
-use super::replication::{Replication, Report, broken};
+use super::replication::{Replication, broken};
+use super::report::Report;
 use crate::error::{Error, Result, transient};
 use crate::metrics::Metrics;
 use crate::model::Lsn;

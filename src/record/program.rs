@@ -1,6 +1,6 @@
 //! A node of a template, compiled for one converter: constant bytes alternating with holes.
 
-use super::codec::Text;
+use super::format::Text;
 use super::format::avro::Avro;
 use super::format::plain::Plain;
 use super::format::{Format, Group};

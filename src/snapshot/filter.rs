@@ -6,8 +6,8 @@
 //!
 //! - Above the cursor, an image is dropped and its transaction joins `unseen`. A read starts only if
 //!   it sees all of `unseen`, so the `r` events include every dropped image.
-//! - In the window, the read's own sight decides. The window lasts until the stream has passed the
-//!   mark, before which lies every commit that the read saw.
+//! - In the window, the read's own MVCC snapshot decides. The window lasts until the stream has passed the
+//!   high watermark, before which lies every commit that the read saw.
 //! - Below the window, the stream has already passed everything that those reads saw.
 //!
 //! **Progress.** A commit is streamed before it is visible, so under steady writes `unseen` may never
@@ -15,8 +15,8 @@
 //!
 //! **A second read** drops nothing, so it must order its rows among the changes. Row locks make the
 //! changes to one key that a read saw come before those that it did not, and its `r` event belongs
-//! between the two. So the rows wait until the stream has reached the mark. If an unseen change
-//! comes before the mark, its row alone is published ahead of it.
+//! between the two. So the rows wait until the stream has reached the high watermark. If an unseen
+//! change comes before that, its row alone is published ahead of it.
 //!
 //! **Crashes.** [`Progress`] commits with the records, so the cursor and window always describe the
 //! topic. The read in progress is lost, which leaves its remaining keys above the cursor. `unseen`
@@ -109,7 +109,7 @@ impl SnapshotFilter {
         self.progress.window.is_none() && self.progress.cursor != Bound::End
     }
 
-    /// Whether a read under this sight may start. No image may be judged between taking the sight
+    /// Whether a read under this snapshot may start. No image may be classified between taking it
     /// and [`Self::open`].
     pub fn admits(&mut self, snapshot: &ReadSnapshot) -> bool {
         self.wants_read()
@@ -123,14 +123,14 @@ impl SnapshotFilter {
             }
     }
 
-    /// Starts the read of the keys from the cursor through `until`. Every commit that the sight sees
+    /// Starts the read of the keys from the cursor through `until`. Every commit that the snapshot sees
     /// must be durable, and lie before `high_watermark`.
     pub fn open(&mut self, snapshot: ReadSnapshot, high_watermark: Lsn, until: Bound) {
         self.progress.window = Some(Window { from: self.progress.cursor.clone(), snapshot, high_watermark });
         self.until = Some(until);
     }
 
-    /// Goes on under the sight of the open window.
+    /// Goes on under the snapshot of the open window.
     pub fn extend(&mut self, until: Bound) {
         self.until = Some(until);
     }

@@ -1,15 +1,19 @@
-//! What a table needs for its topic to fold exactly, and how to say what is missing.
+//! What a table needs for its topic to replay exactly, and how to say what is missing.
+
+use std::collections::BTreeSet;
 
 use super::ChunkKey;
 use super::key::best_column;
 use crate::config::{CHUNK_KEY_OPTION, ChunkColumns, Config};
-use crate::model::{Identity, Table, quote};
+use crate::model::{Identity, Table, TableName, quote};
 use crate::record::{KeyOrigin, MessageKey};
 
 #[derive(Default)]
 pub struct Findings {
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
+    /// The tables and partitions to which a problem's remedy gives REPLICA IDENTITY FULL.
+    pub lacking_identity: BTreeSet<TableName>,
 }
 
 fn full_identity(table: &Table) -> String {
@@ -74,6 +78,7 @@ pub fn check(tables: &[(&Table, &MessageKey)], config: &Config, sends_old_rows: 
         if sends_old_rows && !table.leaves.iter().all(holds_key) {
             let remedy = full_identity(table);
             if incremental && !has_primary_key {
+                findings.lacking_identity.extend(table.leaves.iter().map(|leaf| leaf.name.clone()));
                 findings.problems.push(format!("{name} has no primary key that identifies its rows, so it needs REPLICA IDENTITY FULL; run: {remedy}"));
             } else if table.identity == Identity::None || table.leaves.iter().any(|leaf| !leaf.has_identity()) {
                 findings.warnings.push(format!("{name} has no replica identity, so PostgreSQL rejects its UPDATE and DELETE while they are published; run: {remedy}"));

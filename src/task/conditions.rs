@@ -46,7 +46,7 @@ impl Tables {
     /// captured once is still asked for, and so is one that takes its name.
     pub fn not_captured(&self, config: &Config, captured_tables: &CapturedTables) -> Vec<TableCondition> {
         let capture = &config.capture;
-        let names: HashSet<_> = captured_tables.values().map(|known| &known.name).collect();
+        let names: HashSet<_> = captured_tables.values().map(|state| &state.name).collect();
         let was_captured = |table: &Candidate| names.contains(&table.name.to_string());
         let is_kept: HashSet<_> = self.change.tables.iter().collect();
         let is_asked_for = |table: &Candidate| {
@@ -83,7 +83,7 @@ impl Tables {
     }
 }
 
-/// Those of these tables whose snapshot is owed, and that the role may not read.
+/// Those of these tables whose snapshot is pending, and that the role may not read.
 pub async fn unreadable(
     catalog: Catalog<'_>,
     server: &Server,
@@ -92,8 +92,8 @@ pub async fn unreadable(
     oids: impl Iterator<Item = Oid>,
 ) -> Result<Vec<TableCondition>> {
     let is_pending = |oid: &Oid| {
-        captured_tables.get(oid).is_some_and(|known| {
-            known.request.is_some() && known.diverged.is_none() && !config.snapshot.overrides.contains_key(&known.name)
+        captured_tables.get(oid).is_some_and(|state| {
+            state.request.is_some() && state.diverged.is_none() && !config.snapshot.overrides.contains_key(&state.name)
         })
     };
     let mut found = Vec::new();
@@ -123,7 +123,7 @@ pub async fn read(
 
     // The connector has not had its turn with these.
     let unseen = tables.to_be_added().filter(|table| last_scan.is_none_or(|scan| !scan.sees(table.xmin)));
-    let is_new = |table: &&Candidate| captured_tables.get(&table.oid).is_none_or(|known| known.left);
+    let is_new = |table: &&Candidate| captured_tables.get(&table.oid).is_none_or(|state| state.left);
     let mut pending: Vec<_> =
         tables.logged.iter().filter(|table| table.wanted && table.published).chain(unseen).filter(is_new).collect();
     if Publication::find(catalog).await?.is_none() && captured_tables.is_empty() {

@@ -12,6 +12,8 @@ mod monitor;
 pub mod preflight;
 mod queries;
 mod readers;
+#[cfg(test)]
+mod recorded;
 mod reporter;
 mod signal_topic;
 mod sink;

@@ -23,7 +23,7 @@ pub type TableTopics = BTreeMap<Oid, (String, Option<String>)>;
 pub fn without_offset(config: &Config, slot: Option<&Slot>) -> Result<Option<Checkpoint>> {
     let (capture, name) = (&config.capture, &config.capture.slot);
     match (capture.from_slot, slot, &capture.offsets_file) {
-        (Some(true), Some(_), _) => Ok(Some(Takeover::default().checkpoint(Lsn(0)))),
+        (Some(true), Some(_), _) => Ok(Some(Checkpoint::of_takeover(Takeover::default(), Lsn(0)))),
         (Some(true), None, _) => Err(misconfigured!(
             "{FROM_SLOT_OPTION}: there is no slot {name} to go on from; set slot.name to Debezium's, or remove this key to start with a snapshot"
         )),

@@ -23,7 +23,9 @@
 //! the runtime's threads.
 
 mod bloom_filter;
+mod catch_up;
 mod datum;
+mod digests;
 mod examples;
 mod keys;
 mod outcome;
@@ -251,10 +253,11 @@ impl Verifier {
         mut found: impl FnMut(Finding) -> Result<()>,
     ) -> Result<(Subject, Pass, Tally), Stop> {
         let publisher = self.publisher()?;
-        report.diverged = publisher.known(oid).and_then(|known| known.diverged).map(|reason| reason.to_string());
+        report.diverged = publisher.table_state(oid).and_then(|state| state.diverged).map(|reason| reason.to_string());
         let subject = self.subject(oid, &publisher)?;
         report.topic = Some(subject.topic.clone());
-        let is_rebuilding = publisher.known(oid).and_then(|known| known.rebuild.as_ref()).is_some_and(|it| it.pending);
+        let is_rebuilding =
+            publisher.table_state(oid).and_then(|state| state.rebuild.as_ref()).is_some_and(|it| it.pending);
         if publisher.pending_snapshot(oid) == Some(true) || is_rebuilding {
             return Err(Stop::Later("its snapshot has not finished".into()));
         }
@@ -292,9 +295,9 @@ impl Verifier {
             if let Some(why) = self.excuse(&subject, &publisher, &after)?.or(pass.lag.take()).filter(|_| count > 0) {
                 return Err(Stop::Later(why));
             }
-            let mark = after.known(oid).filter(|known| known.diverged.is_some());
+            let mark = after.table_state(oid).filter(|state| state.diverged.is_some());
             tally.may_lack_deletes =
-                may_lack_deletes || after.slot.is_none() || mark.is_some_and(|known| !known.is_repaired_by_snapshot());
+                may_lack_deletes || after.slot.is_none() || mark.is_some_and(|state| !state.is_repaired_by_snapshot());
         }
         tally.judge(report);
         if let Some(start) = subject.rebuilt.as_ref() {

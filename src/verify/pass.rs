@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use super::bloom_filter::BloomFilter;
-use super::publisher::{Patience, Publisher};
-use super::record_reader::{Id, RecordReader};
+use super::catch_up::Patience;
+use super::digests::Digests;
+use super::publisher::Publisher;
 use super::records::{Moment, Records};
 use super::replay::{Entry, Fault, Finding, Location, Replay, Role, Rules};
-use super::spill::Spill;
 use super::subject::Subject;
 use super::{Obstacle, Stop, Verifier, wait};
 use crate::error::{Result, fatal, transient};
@@ -21,42 +21,6 @@ use crate::snapshot::{CustomSql, Selection};
 const REPLAY_BYTES: u64 = 12 << 20;
 const ENTRY_BYTES: u64 = 300;
 const METER_STEP: u64 = 1024;
-
-/// One side's entries, by bucket.
-pub struct Digests<'a> {
-    record_reader: &'a RecordReader,
-    /// The second comparison looks only at these, and at each of their columns.
-    suspects: Option<&'a BloomFilter>,
-    buckets: u64,
-    entries: u64,
-    spill: Spill,
-}
-
-impl Digests<'_> {
-    pub fn is_detailed(&self) -> bool {
-        self.suspects.is_some()
-    }
-
-    #[inline]
-    pub fn wants(&self, id: Id) -> bool {
-        self.suspects.is_none_or(|suspects| suspects.may_hold(id))
-    }
-
-    #[inline]
-    pub fn push(&mut self, entry: &Entry<'_>) -> Result<()> {
-        let bucket = (entry.id >> 96) as u64 % self.buckets;
-        if !self.wants(entry.id) {
-            return Ok(());
-        }
-        self.entries += 1;
-        match entry.role {
-            _ if self.suspects.is_some() || entry.cells.is_empty() => self.spill.push(bucket, entry),
-            // One digest for the row cannot say which part of it is overtaken.
-            Role::Overtake => Ok(()),
-            _ => self.spill.push(bucket, &Entry { cells: &[self.record_reader.row(entry.cells) as u64], ..*entry }),
-        }
-    }
-}
 
 pub struct Pass {
     /// Still open, so that rows can be read again as they were.
@@ -142,7 +106,7 @@ impl Verifier {
             shares(suspects.map_or(expected, |(_, count)| count * 2)).max(64),
             suspects.map(|(bloom_filter, _)| bloom_filter),
         );
-        let digests = || Digests { record_reader, suspects, buckets, entries: 0, spill: Spill::default() };
+        let digests = || Digests::new(record_reader, suspects, buckets);
         let (mut ours, mut records) = (digests(), Records::new(self, subject, &moment, digests()));
         if !publisher.is_pgwake() {
             records.awaited = self.waiting(subject, publisher, &moment);

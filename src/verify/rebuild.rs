@@ -1,6 +1,7 @@
 //! Asking the connector for a rebuild, and waiting for it. `engine::rebuilds` has the argument.
 
-use super::publisher::{GRACE, Patience, Publisher};
+use super::catch_up::{GRACE, Patience};
+use super::publisher::Publisher;
 use super::{Verifier, wait};
 use crate::error::{Error, Kind, Result, fatal};
 use crate::kafka::requests;
@@ -18,7 +19,7 @@ pub struct Target {
 }
 
 fn start(publisher: &Publisher, oid: Oid) -> Option<Start> {
-    publisher.known(oid)?.rebuild.as_ref()?.start.clone()
+    publisher.table_state(oid)?.rebuild.as_ref()?.start.clone()
 }
 
 impl Verifier {
@@ -107,14 +108,14 @@ impl Verifier {
         let (slot, name, mut patience) = (self.config.capture.slot.clone(), &target.name, Patience::new());
         loop {
             let publisher = self.publisher()?;
-            let known = publisher.known(target.oid);
+            let state = publisher.table_state(target.oid);
             let begun = start(&publisher, target.oid).filter(|start| Some(start) != target.previous.as_ref());
-            let is_pending = known.and_then(|known| known.rebuild.as_ref()).is_some_and(|rebuild| rebuild.pending);
+            let is_pending = state.and_then(|state| state.rebuild.as_ref()).is_some_and(|rebuild| rebuild.pending);
             if publisher.position() >= asked_at && !is_pending {
-                match known.filter(|known| !known.left).zip(begun) {
+                match state.filter(|state| !state.left).zip(begun) {
                     None => return Err(fatal!("the connector has not rebuilt {name}; its log says why")),
-                    Some((known, start)) if known.request.is_none() && !known.repair => {
-                        return Ok((start, known.diverged.map(|reason| reason.to_string())));
+                    Some((state, start)) if state.request.is_none() && !state.repair => {
+                        return Ok((start, state.diverged.map(|reason| reason.to_string())));
                     }
                     Some(_) => {}
                 }

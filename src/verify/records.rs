@@ -6,8 +6,8 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
 use super::Verifier;
+use super::digests::Digests;
 use super::keys::{self, CURRENT};
-use super::pass::Digests;
 use super::record_reader::{Change, Id};
 use super::replay::{Entry, Location, Role, Truncations};
 use super::schemas::Published;

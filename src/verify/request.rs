@@ -1,6 +1,7 @@
 //! Asking the running connector for a repair, and waiting for it.
 
-use super::publisher::{GRACE, Patience, Publisher};
+use super::catch_up::{GRACE, Patience};
+use super::publisher::Publisher;
 use super::{Verifier, wait};
 use crate::error::{Result, fatal};
 use crate::model::Oid;
@@ -14,7 +15,7 @@ impl Verifier {
         loop {
             let publisher = self.publisher()?;
             let is_pending = |publisher: &Publisher| {
-                tables.iter().any(|oid| publisher.known(*oid).is_some_and(|known| known.repair))
+                tables.iter().any(|oid| publisher.table_state(*oid).is_some_and(|state| state.repair))
             };
             if asked_at.is_some_and(|lsn| publisher.position() >= lsn) && !is_pending(&publisher) {
                 return Ok(());

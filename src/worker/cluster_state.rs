@@ -264,7 +264,7 @@ mod tests {
 
     const FORMAT_1: &str = include_str!("../../tests/data/group-format-1.jsonl");
 
-    fn fold(cluster_state: &mut ClusterState, key: Key<'_>, value: &impl Serialize, at: Instant) {
+    fn replay(cluster_state: &mut ClusterState, key: Key<'_>, value: &impl Serialize, at: Instant) {
         cluster_state.apply("g", key.spell("g").as_bytes(), Some(encode(value).as_bytes()), Some(at));
     }
 
@@ -304,7 +304,7 @@ mod tests {
             let mut cluster_state = ClusterState::default();
             for (_, (id, change)) in log.iter().enumerate().filter(|(index, _)| (kept | 2) >> index & 1 == 1) {
                 // A producer's retry writes a record twice.
-                (0..2).for_each(|_| fold(&mut cluster_state, Key::Config("n", id), change, Instant::now()));
+                (0..2).for_each(|_| replay(&mut cluster_state, Key::Config("n", id), change, Instant::now()));
             }
             assert_eq!(cluster_state.entry("n").unwrap().prefix, "b");
             assert!(cluster_state.litter.iter().all(|(_, id)| id != "b"));
@@ -315,8 +315,8 @@ mod tests {
     fn a_status_expires_and_yields_only_to_its_own_or_a_later_term() {
         let (mut cluster_state, now, second) = (ClusterState::default(), Instant::now(), Duration::from_secs(1));
         let status = |term, state| Status { term, state, worker: Some("w".into()), ..Status::default() };
-        fold(&mut cluster_state, Key::Status("n"), &status(9, State::Running), now);
-        fold(&mut cluster_state, Key::Status("n"), &status(4, State::Failed), now + second);
+        replay(&mut cluster_state, Key::Status("n"), &status(9, State::Running), now);
+        replay(&mut cluster_state, Key::Status("n"), &status(4, State::Failed), now + second);
         assert_eq!(cluster_state.live_status("n", now, second).unwrap().state, State::Running);
         assert!(cluster_state.live_status("n", now + second, second).is_none());
     }

@@ -30,7 +30,7 @@ impl Reporter {
 
     /// `report` also holds the `topics_since` that the metrics' topics belong to.
     pub async fn run(self, mut report: watch::Receiver<(Status, u64)>, metrics: Arc<Metrics>) {
-        let beat = self.worker.settings.group.as_ref().map_or(Duration::MAX, |group| group.session_timeout / 4);
+        let interval = self.worker.settings.group.as_ref().map_or(Duration::MAX, |group| group.session_timeout / 4);
         let (mut written, mut written_at) = (None, Instant::now());
         if report.changed().await.is_err() {
             return;
@@ -40,7 +40,7 @@ impl Reporter {
                 let report = report.borrow_and_update();
                 (report.0.clone(), report.1, metrics.lock().topics.len())
             };
-            if written.as_ref() != Some(&now) || written_at.elapsed() >= beat {
+            if written.as_ref() != Some(&now) || written_at.elapsed() >= interval {
                 let (status, since, count) = &now;
                 let is_listed = written.as_ref().is_some_and(|(_, old, listed)| (old, listed) == (since, count));
                 let topics = if is_listed { Vec::new() } else { self.topic_changes(&metrics, *since) };

@@ -82,7 +82,7 @@ fn one_life(seed: u64) -> (u64, u64) {
         ("unindexed", Replay::Multiset),
     ] {
         case.assert_replays(table, how);
-        assert!(case.known(table)["diverged"].is_null());
+        assert!(case.table_state(table)["diverged"].is_null());
     }
     println!(
         "seed {seed}: {} kills in the snapshot, {} after it, {commits} transactions; 4 topics equal their tables",

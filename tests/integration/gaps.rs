@@ -90,7 +90,7 @@ fn a_slot_that_went_back_in_a_crash_is_no_gap_even_with_no_room_for_a_copy_of_it
     }
     assert_eq!(case.sql(&behind), ["t"]);
     case.start_synced().stop();
-    assert_eq!((case.operations("t"), &case.known("t")["diverged"]), ("rrd-c".into(), &Value::Null));
+    assert_eq!((case.operations("t"), &case.table_state("t")["diverged"]), ("rrd-c".into(), &Value::Null));
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn topics_that_outlive_the_offset_and_the_slot_are_marked() {
     case.sql("DELETE FROM t WHERE id = 1");
     case.set("offset.storage.topic", format!("other-offsets-{}", case.name));
     let pgwake = case.start_synced();
-    let marks = ["t", "k", "empty"].map(|table| case.known(table)["diverged"].clone());
+    let marks = ["t", "k", "empty"].map(|table| case.table_state(table)["diverged"].clone());
     assert_eq!(marks, [json!("topic_not_empty"), json!("topic_not_empty"), Value::Null]);
     case.spawn("verify", &["--repair"]).finish().expect(0, &[]);
     case.assert_replays("t", Replay::Upserts);

@@ -109,7 +109,9 @@ fn tables_that_need_action_come_with_reason_and_remedy() {
         "ALTER TABLE items ADD n int DEFAULT 1; ALTER TABLE log ADD m int DEFAULT 1; DROP TABLE gone;
          ALTER PUBLICATION dbz_publication ADD TABLE late",
     );
-    pgwake.wait_until("the marks", || case.known("late")["request"].is_object() && case.known("gone")["left"] == true);
+    pgwake.wait_until("the marks", || {
+        case.table_state("late")["request"].is_object() && case.table_state("gone")["left"] == true
+    });
     let remedies = ["pgwake snapshot", "GRANT SELECT ON public.late", "pgwake verify --repair"];
     let found = status(&case, 1, &remedies);
     let states = ["gone left", "items diverged", "late not_backfilled", "log diverged", "outside not_published"];

@@ -61,7 +61,7 @@ fn an_outbox_row_without_a_usable_route_stops_the_connector_or_leaves_a_dead_let
     assert_eq!(json_values(&format!("{name}.a.b")), ["first", "last"]);
     assert_eq!(letter_keys(&case), ["2", "3", "4", "5"]);
     assert!(dead_letters(&case)[0]["error"].as_str().unwrap().contains("aggregatetype"));
-    assert_eq!(case.known("outbox")["diverged"], Value::Null);
+    assert_eq!(case.table_state("outbox")["diverged"], Value::Null);
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn a_row_that_cannot_be_converted_leaves_a_dead_letter_and_marks_its_table() {
     case.sql("INSERT INTO t VALUES (3, 'NaN'), (4, 4)");
     case.sync(&pgwake);
     assert_eq!((case.operations("t"), letter_keys(&case)), ("rc".into(), vec![json!("1"), json!("3")]));
-    assert_eq!(case.known("t")["diverged"], "record_failed");
+    assert_eq!(case.table_state("t")["diverged"], "record_failed");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use super::examine::Examiner;
 use crate::config::Reattach;
 use crate::engine::action::{CatalogScan, Scope};
 use crate::engine::context::Context;
+use crate::engine::duty::Duty;
 use crate::engine::start::Occasion;
 use crate::model::captured::TableState;
 use crate::model::{Lsn, MvccSnapshot, Oid, digest, digest_numbers};
@@ -147,5 +148,6 @@ fn is_streamed_whole(cx: &Context, view: &View<'_>, fingerprint: &Fingerprint, d
     let last_scan = state.last_scan.snapshot.as_ref().unwrap_or(&at_least);
     view.occasion.is_unbroken()
         && state.filter == cx.config.capture.filter_digest()
-        && description.history.is_streamed_from_birth(fingerprint, last_scan, &view.scan.after)
+        && (description.history.is_streamed_from_birth(fingerprint, last_scan, &view.scan.after)
+            || !Duty::ReadNewTables.is_done())
 }

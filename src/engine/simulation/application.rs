@@ -5,19 +5,20 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::database::Database;
-use super::world::{Layout, Relation, Statement};
+use super::world::{EXCLUDED, Layout, Relation, Statement};
 use crate::model::Oid;
 
 /// The publication's entry, and its writer, if it is for all tables.
 const ALL_TABLES: (Oid, u32) = (50, 50);
-const NAMES: [&str; 4] = ["t0", "t1", "t2", "t3"];
+const NAMES: [&str; 5] = ["t0", "t1", "t2", "t3", EXCLUDED];
 const COLUMNS: [&str; 3] = ["a", "b", "c"];
 const KEYS: i64 = 12;
 
 /// Any other may make a table diverge. So may a truncate, unless it is published.
 pub const HARMLESS: [Migration; 4] =
     [Migration::AddColumn, Migration::VacuumFull, Migration::Publish, Migration::Create];
-pub const HARMFUL: [Migration; 7] = [
+pub const HARMFUL: [Migration; 8] = [
+    Migration::OnlyInserts,
     Migration::Unpublish,
     Migration::AddDefault,
     Migration::DropColumn,
@@ -36,6 +37,8 @@ pub enum Migration {
     Truncate,
     /// Or put it back, if it is outside the publication.
     Unpublish,
+    /// Or have all operations published again.
+    OnlyInserts,
     AddDefault,
     DropColumn,
     RenameColumn,
@@ -136,6 +139,10 @@ impl Application {
 
     fn migrate(&mut self, rng: &mut StdRng, database: &mut Database, at: usize, oid: Oid) {
         let migration = *self.migrations.choose(rng).expect("there are migrations");
+        if migration == Migration::OnlyInserts {
+            database.execute(at, 0, Statement::OnlyInserts(rng.random_ratio(1, 3)));
+            return;
+        }
         let in_use = |name: &str| {
             let has_it = |oid: &Oid| database.view(at, *oid).is_some_and(|it| it.name == name);
             self.created.iter().any(has_it) || database.is_name_in_flux(name)
@@ -149,7 +156,7 @@ impl Application {
             Migration::Publish | Migration::Unpublish if relation.listing.is_none() => {
                 Some(Statement::Publish(Some(self.next())))
             }
-            Migration::Publish | Migration::Create => None,
+            Migration::Publish | Migration::Create | Migration::OnlyInserts => None,
             Migration::Unpublish => (!self.publishes_all).then_some(Statement::Publish(None)),
             Migration::AddColumn => free_column(rng, &relation).map(|name| Statement::AddColumn(name, None)),
             Migration::AddDefault => free_column(rng, &relation).map(|name| Statement::AddColumn(name, Some(7))),

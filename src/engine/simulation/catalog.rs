@@ -68,6 +68,7 @@ pub fn fingerprint(world: &World, oid: Oid) -> Option<Fingerprint> {
         toasts: vec![relation.toast],
         membership: relation.listing.map_or(0, |(entry, _)| entry),
         listings: Vec::from_iter(relation.listing.map(|(digest, xmin)| Listing { xmin, digest })),
+        publication: world.publication,
         revision: relation.xmin.to_string(),
         ..Fingerprint::default()
     })
@@ -81,14 +82,15 @@ pub fn describe(world: &World, oid: Oid) -> Option<TableFacts> {
 /// `before` was taken when the scan was asked for.
 pub fn scan(database: &Database, scope: &Scope, before: MvccSnapshot) -> CatalogScan {
     let tables = database.visible.relations.iter().filter(|(oid, _)| scope.includes(**oid));
-    let published = tables.clone().filter(|(_, relation)| relation.listing.is_some());
-    let row = PublicationRow { xmin: 50, owner: 10 };
+    let published = tables.clone().filter(|(_, relation)| relation.is_captured());
+    let (row, has_all) =
+        (PublicationRow { xmin: database.visible.publication, owner: 10 }, !database.visible.has_only_inserts);
     CatalogScan {
         before,
         after: database.snapshot(),
         tables: tables.map(|(oid, relation)| (*oid, relation.listing.is_some())).collect(),
         fingerprints: published.filter_map(|(oid, _)| fingerprint(&database.visible, *oid)).collect(),
-        publication: Some(PublicationOptions { row, changes: [true; 3], truncates: true }),
+        publication: Some(PublicationOptions { row, changes: [true, has_all, has_all], truncates: true }),
     }
 }
 
@@ -127,6 +129,8 @@ pub fn probe(database: &Database, probe: &Probe) -> Probed {
         histories: described().map(|(oid, relation)| history(oid, relation)).collect(),
         samples: probe.samples.iter().filter_map(existing).map(sample).collect(),
         has_rows: probe.has_rows.iter().filter_map(has_rows).collect(),
+        // As from a server that keeps no statistics.
+        changed: probe.changed_by.iter().flat_map(|(_, relations)| relations).copied().collect(),
         ..Probed::default()
     }
 }

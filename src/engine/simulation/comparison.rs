@@ -73,7 +73,10 @@ impl Comparer {
     fn next(&mut self, database: &mut Database, kafka: &Kafka) -> Option<RepairStep> {
         let later = || Some(RepairStep::Done(Outcome::Later("it is locked or altered".into())));
         let relation = database.visible.relations.get(&self.oid).filter(|_| !database.is_locked_exclusively(self.oid));
-        let Some(relation) = relation.filter(|relation| relation.listing.is_some()).cloned() else { return later() };
+        let Some(relation) = relation.filter(|relation| relation.is_captured()).cloned() else { return later() };
+        if database.visible.has_only_inserts && !matches!(self.phase, Phase::Sending(_)) {
+            return Some(RepairStep::Done(Outcome::Impossible(Obstacle::Design, "only inserts are published".into())));
+        }
         match &mut self.phase {
             Phase::New => {
                 self.phase = Phase::Begun(relation.xmin);

@@ -115,7 +115,7 @@ impl Database {
     /// The table as an open transaction sees it.
     pub fn view(&self, at: usize, oid: Oid) -> Option<Relation> {
         let relations = self.visible.relations.get(&oid).map(|it| (oid, it.clone())).into_iter().collect();
-        let (mut world, transaction) = (World { relations }, &self.open[at]);
+        let (mut world, transaction) = (World { relations, ..World::default() }, &self.open[at]);
         let own = transaction.statements.iter().filter(|(table, _)| *table == oid);
         own.for_each(|(_, statement)| world.apply(transaction.xid, oid, statement));
         world.relations.remove(&oid)
@@ -138,7 +138,7 @@ impl Database {
         }
         let is_in_the_way = |other: &Transaction| match statement {
             Statement::Write(..) => other.excludes_others_from(oid) || locks.iter().any(|it| other.locked.contains(it)),
-            Statement::Publish(_) => other.alters(oid),
+            Statement::Publish(_) | Statement::OnlyInserts(_) => other.alters(oid),
             _ => other.alters(oid) || other.writes_to(oid),
         };
         if self.running().any(|other| other.xid != xid && is_in_the_way(other)) {
@@ -152,7 +152,7 @@ impl Database {
         }
         let lsn = self.append();
         let change = relation
-            .filter(|it| self.is_published(at, oid, it))
+            .filter(|it| self.is_published(at, oid, it, &statement))
             .and_then(|it| pgoutput::change(lsn, oid, &it, &statement));
         let transaction = &mut self.open[at];
         transaction.changes.extend(change);
@@ -162,13 +162,17 @@ impl Database {
     }
 
     /// Decoding goes by the commits in the log, visible or not.
-    fn is_published(&self, at: usize, oid: Oid, relation: &Relation) -> bool {
-        let unseen = self.log.iter().filter(|it| !it.is_visible).chain([&self.open[at]]).flat_map(|it| &it.statements);
-        let edit = |(table, statement): &(Oid, Statement)| match statement {
-            Statement::Publish(entry) if *table == oid => Some(entry.is_some()),
-            _ => None,
-        };
-        unseen.filter_map(edit).next_back().unwrap_or(relation.listing.is_some())
+    fn is_published(&self, at: usize, oid: Oid, relation: &Relation, statement: &Statement) -> bool {
+        let (mut is_listed, mut has_only_inserts) = (relation.listing.is_some(), self.visible.has_only_inserts);
+        for edit in self.log.iter().filter(|it| !it.is_visible).chain([&self.open[at]]).flat_map(|it| &it.statements) {
+            match edit {
+                (table, Statement::Publish(entry)) if *table == oid => is_listed = entry.is_some(),
+                (_, Statement::OnlyInserts(is_set)) => has_only_inserts = *is_set,
+                _ => {}
+            }
+        }
+        let has_old_row = matches!(statement, Statement::Write(row, _) if relation.rows.contains_key(row));
+        is_listed && !(has_only_inserts && has_old_row)
     }
 
     pub fn commit(&mut self, at: usize) {
@@ -181,8 +185,7 @@ impl Database {
     }
 
     pub fn make_visible(&mut self, at: usize) {
-        let edits_publication =
-            |it: &Transaction| it.statements.iter().any(|(_, it)| matches!(it, Statement::Publish(_)));
+        let edits_publication = |it: &Transaction| it.statements.iter().any(|(_, it)| it.edits_publication());
         let is_overtaken = |it: &Transaction| !it.is_visible && edits_publication(it);
         while let Some(earlier) = self.log[..at].iter().position(is_overtaken).filter(|_| self.shows_publication_first)
         {

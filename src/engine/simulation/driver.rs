@@ -9,9 +9,10 @@ use super::catalog;
 use super::comparison::Comparer;
 use super::database::Database;
 use super::kafka::Kafka;
-use super::pgoutput::{INT4, Sender};
+use super::pgoutput::INT4;
 use super::readers::Readers;
-use crate::engine::action::{Action, Lane, Query, QueuedBatch, RelationFacts};
+use super::sender::Sender;
+use crate::engine::action::{Action, Lane, Query, QueuedBatch, ReaderRequest, RelationFacts};
 use crate::engine::duty::Duty;
 use crate::engine::reply::Answer;
 use crate::engine::{Engine, Input, Now, SignalRecord};
@@ -159,6 +160,10 @@ impl Driver {
         Some(number)
     }
 
+    pub fn is_taking_snapshot(&self) -> bool {
+        matches!(self.readers.requests.front(), Some(ReaderRequest::TakeSnapshot(_)))
+    }
+
     pub fn queued(&self) -> usize {
         self.queue.len()
     }
@@ -195,7 +200,7 @@ fn answer(query: Query, asked_at: MvccSnapshot, Servers { database, kafka }: &mu
         }
         Query::Reselect { .. } => unreachable!("no value is stored out of line"),
         Query::TableNames(_, reply) => {
-            let published = database.visible.relations.iter().filter(|(_, relation)| relation.listing.is_some());
+            let published = database.visible.relations.iter().filter(|(_, relation)| relation.is_captured());
             reply!(reply, published.map(|(oid, relation)| (*oid, catalog::name(relation).to_string())).collect())
         }
         Query::CatalogScan(_, scope, reply) => reply!(reply, catalog::scan(database, &scope, asked_at)),

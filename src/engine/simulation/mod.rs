@@ -12,6 +12,7 @@ mod kafka;
 mod pgoutput;
 mod readers;
 mod run;
+mod sender;
 mod setup;
 mod world;
 
@@ -22,6 +23,7 @@ use self::application::Migration;
 use self::run::{Run, Verdict};
 use self::setup::Setup;
 use super::duty::Duty;
+use crate::model::captured::Divergence;
 
 const SEEDS: u64 = 1000;
 const SEARCH: u64 = 30_000;
@@ -42,7 +44,12 @@ fn every_table_ends_equal_to_its_topic_or_marked() {
 /// Makes the rarest orders of events come more often.
 fn favour(duty: Duty, setup: &mut Setup) {
     let migrations: &[_] = match duty {
-        Duty::LeaveOutPublishedRows => &[],
+        Duty::LeaveOutPublishedRows | Duty::AwaitEarlyChange => &[],
+        Duty::Mark(Divergence::Unpublished) => &[Migration::Unpublish],
+        Duty::Mark(Divergence::Renamed) => &[Migration::Rename],
+        Duty::Mark(Divergence::ColumnRenamed) => &[Migration::RenameColumn],
+        Duty::Mark(Divergence::ColumnReplaced) => &[Migration::DropColumn, Migration::AddColumn],
+        Duty::Mark(Divergence::PublicationChanged | Divergence::OperationsUnpublished) => &[Migration::OnlyInserts],
         Duty::AwaitUnpublishedWriters => &[Migration::Unpublish],
         Duty::VoidComparison | Duty::WatchKeys => &[Migration::Rewrite],
         _ => return,
@@ -58,6 +65,9 @@ fn favour(duty: Duty, setup: &mut Setup) {
         is_standby: false,
         has_faults: false,
         has_takeover: false,
+        has_races: duty == Duty::AwaitEarlyChange,
+        loses_offset: false,
+        reads_no_data: false,
         ..setup.clone()
     };
 }
@@ -81,6 +91,7 @@ fn each_duty_is_needed() {
 fn without_migrations(setup: &mut Setup) {
     setup.migrations.clear();
     setup.is_standby = false;
+    setup.reads_no_data = false;
     setup.is_incremental = true;
     setup.weights.fill(1);
 }

@@ -136,6 +136,7 @@ impl Readers {
         round.rows = rows_above(world, &round.chunks);
         let now = fingerprint(&database.visible, oid);
         let is_outdated = !fingerprint(world, oid).zip(now.as_ref()).is_some_and(|(seen, now)| seen.reads_like(now));
+        let is_outdated = is_outdated && Duty::NoticeOutdatedSnapshot.is_done();
         RoundSnapshot { snapshot, high_watermark, fingerprint: now, is_outdated, backend: 1 }
     }
 

@@ -15,9 +15,9 @@ use super::kafka::{Kafka, Replay, topic_of};
 use super::setup::{Setup, debeziums_offset};
 use crate::engine::{Input, Now};
 use crate::error::Kind;
-use crate::model::Lsn;
 use crate::model::checkpoint::Checkpoint;
 use crate::model::rebuild::Permit;
+use crate::model::{Lsn, Oid};
 use crate::snapshot::signal::Signal;
 
 const SLOT: &str = "debezium";
@@ -73,6 +73,10 @@ impl Run {
                     unseen.into_iter().for_each(|at| database.make_visible(at));
                 }
                 _ if rng.random_range(0..100) < writes => self.application.step(rng, database),
+                _ if self.setup.has_races && self.driver.is_taking_snapshot() => {
+                    (0..rng.random_range(0..8)).for_each(|_| self.application.write_and_commit(rng, database));
+                    self.driver.make(Move::Reader, self.now, rng, &mut self.servers, false);
+                }
                 _ => self.step(self.setup.has_faults, None)?,
             }
         }
@@ -172,6 +176,10 @@ impl Run {
         } else if kind == 1 {
             tracing::info!("PostgreSQL crashes");
             self.servers.database.crash();
+        } else if kind == 2 && self.setup.loses_offset {
+            tracing::info!("the offset and the slot are lost");
+            self.servers.kafka.offsets.clear();
+            return self.restart(0);
         }
         self.restart(committed);
     }
@@ -232,7 +240,8 @@ impl Run {
         let (Servers { database, kafka }, is_harmless) = (&self.servers, self.setup.is_harmless());
         kafka.records.iter().for_each(|record| tracing::debug!("{record:?}"));
         let offset = kafka.offsets.last().ok_or("there is no offset")?;
-        for (oid, relation) in database.visible.relations.iter().filter(|(_, relation)| relation.listing.is_some()) {
+        let is_whole = |oid: &Oid| !self.setup.reads_no_data || *oid > offset.state.last_scan.first_oid;
+        for (oid, relation) in database.visible.relations.iter().filter(|(oid, it)| it.is_captured() && is_whole(oid)) {
             let fault = |what: &str| format!("{}: {what}", relation.name);
             let state =
                 offset.tables.get(oid).filter(|state| !state.left).ok_or_else(|| fault("it is not captured"))?;

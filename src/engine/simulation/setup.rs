@@ -12,6 +12,7 @@ use super::application::{HARMFUL, HARMLESS, Migration};
 use super::driver::{Driver, Move, Servers};
 use super::kafka::{Record, topic_of};
 use super::readers::Readers;
+use super::world::EXCLUDED;
 use crate::config::{self, Config};
 use crate::engine::duty::Duty;
 use crate::engine::{Contents, Engine, Now, Occasion, Start, Upstream};
@@ -40,6 +41,12 @@ pub struct Setup {
     pub has_signals: bool,
     pub has_faults: bool,
     pub has_takeover: bool,
+    /// Some transactions commit just before a round takes its MVCC snapshot.
+    pub has_races: bool,
+    /// A fault may take the offset and the slot, and leave the topics.
+    pub loses_offset: bool,
+    /// `snapshot.mode=no_data`.
+    pub reads_no_data: bool,
     /// How likely each move is, so that in some runs it is always late.
     pub weights: [u32; Move::ALL.len()],
 }
@@ -55,8 +62,13 @@ impl Setup {
         let has_takeover = migrations.is_empty() && rng.random_ratio(1, 3);
         // A standby has no comparison with a topic, which some migrations need.
         let is_standby = level < 2 && rng.random_ratio(1, 6);
+        // What a dropped or renamed table has left in a topic is forgotten with the offset.
+        let loses_offset = level == 1 && !has_takeover && !is_standby && rng.random_ratio(1, 4);
         Self {
             migrations,
+            loses_offset,
+            has_races: rng.random_ratio(1, 4),
+            reads_no_data: !has_takeover && !loses_offset && rng.random_ratio(1, 10),
             has_long_transactions: rng.random_ratio(1, 4),
             visibility: *[15, 140, 140].choose(rng).unwrap(),
             publishes_all: rng.random(),
@@ -74,7 +86,8 @@ impl Setup {
     }
 
     pub fn is_harmless(&self) -> bool {
-        self.migrations.iter().all(|it| HARMLESS.contains(it) || *it == Migration::Truncate && self.publishes_truncates)
+        let is_harmless = |it| HARMLESS.contains(it) || *it == Migration::Truncate && self.publishes_truncates;
+        !self.loses_offset && self.migrations.iter().all(is_harmless)
     }
 
     /// Parsing one takes longer than a run.
@@ -87,6 +100,8 @@ impl Setup {
             ("key.converter.schemas.enable", "false".into()),
             ("value.converter", json.into()),
             ("value.converter.schemas.enable", "false".into()),
+            ("table.exclude.list", format!("public.{EXCLUDED}")),
+            ("snapshot.mode", if self.reads_no_data { "no_data" } else { "initial" }.into()),
             ("tombstones.on.delete", "false".into()),
             ("skipped.operations", if self.publishes_truncates { "none" } else { "t" }.into()),
             ("divergence.handling.mode", if self.repairs { "repair" } else { "warn" }.into()),
@@ -119,7 +134,7 @@ impl Setup {
         let is_written = |relation| kafka.topic(&topic_of(relation)).next().is_some();
         let contents = database.visible.relations.iter();
         let contents =
-            contents.map(|(oid, it)| (*oid, if is_written(it) { Contents::Written } else { Contents::Empty }));
+            contents.map(|(oid, it)| (*oid, if is_written(it) { Contents::OwnRecords } else { Contents::Empty }));
         let start = Start {
             upstream: Upstream { slot: "debezium".into(), is_standby: self.is_standby, ..Upstream::default() },
             occasion,
@@ -157,7 +172,7 @@ pub fn debeziums_offset(checkpoint: &Checkpoint, servers: &Servers) -> Checkpoin
     let begun =
         within.as_ref().and_then(|within| servers.database.log.iter().find(|it| it.commit == Some(within.commit)));
     let change = within.as_ref().map_or(*lsn, |within| within.change);
-    Takeover { xid: begun.map(|it| it.xid), change, ..Takeover::default() }.checkpoint(*lsn)
+    Checkpoint::of_takeover(Takeover { xid: begun.map(|it| it.xid), change, ..Takeover::default() }, *lsn)
 }
 
 /// The records that the stream will bring again.

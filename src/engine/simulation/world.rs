@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::model::Oid;
 
+/// The name that the filter leaves out.
+pub const EXCLUDED: &str = "excluded";
+
 /// The first value is the key, or the chunk key of a table without one. The second grows with each write.
 pub type Values = Vec<Option<i64>>;
 
@@ -51,6 +54,11 @@ pub struct Relation {
 }
 
 impl Relation {
+    /// The publication holds it, and the filter admits it.
+    pub fn is_captured(&self) -> bool {
+        self.listing.is_some() && self.name != EXCLUDED
+    }
+
     /// The columns that have not been dropped, each with its place in a row.
     pub fn columns(&self) -> impl Iterator<Item = (usize, &String)> {
         self.attributes.iter().enumerate().filter_map(|(at, attribute)| Some((at, attribute.name.as_ref()?)))
@@ -76,9 +84,15 @@ pub enum Statement {
     VacuumFull(Oid),
     Truncate(Oid),
     Publish(Option<Oid>),
+    /// Whether the publication leaves out updates and deletes. It names no table.
+    OnlyInserts(bool),
 }
 
 impl Statement {
+    pub fn edits_publication(&self) -> bool {
+        matches!(self, Self::Publish(_) | Self::OnlyInserts(_))
+    }
+
     pub fn new_name(&self) -> Option<&str> {
         if let Self::Create(name, ..) | Self::Rename(name) = self { Some(name) } else { None }
     }
@@ -87,10 +101,18 @@ impl Statement {
 #[derive(Clone, Debug, Default)]
 pub struct World {
     pub relations: BTreeMap<Oid, Relation>,
+    /// The transaction that last set the publication's options.
+    pub publication: u32,
+    pub has_only_inserts: bool,
 }
 
 impl World {
     pub fn apply(&mut self, xid: u32, oid: Oid, statement: &Statement) {
+        if let Statement::OnlyInserts(has_only_inserts) = statement {
+            self.publication = xid;
+            self.has_only_inserts = *has_only_inserts;
+            return;
+        }
         let attribute = |name: &str, default: Option<i64>| Attribute {
             name: Some(name.into()),
             xmin: xid,
@@ -125,7 +147,7 @@ impl World {
             relation.attributes.iter_mut().for_each(|it| it.is_filled &= relation.is_truncated);
         }
         match statement {
-            Statement::Create(..) | Statement::VacuumFull(_) => {}
+            Statement::Create(..) | Statement::VacuumFull(_) | Statement::OnlyInserts(_) => {}
             Statement::Write(row, Some(values)) => {
                 drop(relation.rows.insert(*row, Tuple { xmin: xid, values: values.clone() }))
             }

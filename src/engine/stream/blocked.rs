@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::action::Query;
 use crate::engine::context::Context;
+use crate::engine::duty::Duty;
 use crate::engine::reply::Awaited;
 use crate::engine::scans::ScanId;
 use crate::error::Error;
@@ -77,7 +78,7 @@ impl Visibility {
     }
 
     pub fn require(&mut self, cx: &mut Context, xid: u32) -> Attempt<()> {
-        if self.allow_for(cx, xid)? {
+        if self.allow_for(cx, xid)? || !Duty::AwaitVisibility.is_done() {
             return Ok(());
         }
         if self.asked.is_none() && self.answer.is_some_and(|(_, at)| cx.is_due(at + LOOK_AGAIN)) {

@@ -69,7 +69,7 @@ impl WalStream {
         self.blocked
     }
 
-    /// A blocking snapshot lets its signal's transaction end first, or a restart would obey the signal again.
+    /// A blocking snapshot lets its signal's transaction end first, or a restart would handle the signal again.
     pub fn is_ending_signal(&self) -> bool {
         self.has_signal && !self.is_drained()
     }

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::tables::{Hazard, Tables};
-use super::{Change, INSERTS_ONLY, LeftOut, Publication, STAND_IN};
+use super::{Change, INSERTS_ONLY, LeftOut, Publication, Refusal, STAND_IN};
 use crate::config::{Capture, PublicationMode};
 use crate::error::{Result, misconfigured};
 use crate::findings::some_of;
@@ -256,7 +256,10 @@ impl<'a> Planner<'a> {
             let refusals: Vec<_> = hazards.iter().map(|&(leaf, hazard)| self.refusal(table, leaf, hazard)).collect();
             if self.keeps_list() && (obstacle.is_none() || !refusals.is_empty()) {
                 self.change.tables.push(table.oid);
-                self.change.refused.extend(refusals.iter().map(|it| format!("{}; {}", it.reason, it.remedy)));
+                self.change.refused.extend(refusals.iter().zip(&hazards).map(|(it, (leaf, hazard))| Refusal {
+                    message: format!("{}; {}", it.reason, it.remedy),
+                    lacks_identity: matches!(hazard, Hazard::NoIdentity).then(|| leaf.name.clone()),
+                }));
             }
             let mut remedies: Vec<_> = refusals.iter().map(|refusal| refusal.remedy.clone()).collect();
             remedies.dedup();

@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use fallible_iterator::FallibleIterator;
-use postgres_protocol::message::backend::{ErrorFields, ErrorResponseBody, Message};
+use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::connect::{SESSION, log_warning};
+use super::connect::SESSION;
 use super::login::{Login, Socket, with_remedy};
 use super::pace::Pace;
-use super::{ConnectionFactory, literal, server_error};
+use super::report::{Report, from_response};
+use super::{ConnectionFactory, literal};
 use crate::error::{Error, Result, fatal, transient};
 use crate::model::{Lsn, quote};
 use crate::wire::stream;
@@ -55,12 +56,12 @@ pub struct Export {
 impl Replication {
     pub async fn connect(factory: &ConnectionFactory) -> Result<Self> {
         let purpose = " for replication (which needs a direct connection, not a pooler)";
-        factory.attempt(purpose, Self::open(factory)).await
+        factory.endpoint.attempt(purpose, Self::open(factory)).await
     }
 
     async fn open(factory: &ConnectionFactory) -> Result<Self> {
-        let Login { socket, input, tuned: pace, .. } = Login::open(factory, true, Pace::of).await?;
-        let silence = factory.database.silence;
+        let Login { socket, input, tuned: pace, .. } = Login::open(&factory.endpoint, true, Pace::of).await?;
+        let silence = factory.endpoint.database.silence;
         let mut this = Self { socket, input, pace, silence, factory: factory.clone(), backend: 0 };
         this.results().await.map_err(with_remedy)?;
         // A warning is all that tells of changes that the server has skipped.
@@ -208,53 +209,4 @@ impl Replication {
         let options = format!("proto_version '1', publication_names '{names}', messages 'true'");
         self.query(&format!("START_REPLICATION SLOT {} LOGICAL {from} ({options})", quote(slot))).await.map(drop)
     }
-}
-
-/// An error or a notice from the server.
-#[derive(Default)]
-pub(super) struct Report {
-    severity: String,
-    code: String,
-    message: String,
-    /// The function in PostgreSQL's source that raised it.
-    routine: String,
-}
-
-impl Report {
-    pub(super) fn of(mut fields: ErrorFields<'_>) -> Self {
-        let mut report = Self::default();
-        while let Ok(Some(field)) = fields.next() {
-            let place = match field.type_() {
-                b'V' => &mut report.severity,
-                b'C' => &mut report.code,
-                b'M' => &mut report.message,
-                b'R' => &mut report.routine,
-                _ => continue,
-            };
-            *place = String::from_utf8_lossy(field.value_bytes()).into();
-        }
-        report
-    }
-
-    pub(super) fn error(&self) -> Error {
-        server_error(&self.code, &self.message)
-    }
-
-    pub(super) fn log(&self) {
-        if self.severity == "WARNING" {
-            log_warning(&self.code, &self.message);
-        }
-    }
-
-    /// pgoutput did not find the publication as of a change. That is an error up to PostgreSQL 17, and then a warning.
-    pub(super) fn lacks_publication(&self) -> bool {
-        matches!(
-            (&*self.code, &*self.routine),
-            ("42704", "get_publication_oid" | "GetPublicationByName") | ("55000", "LoadPublications")
-        )
-    }
-}
-
-pub(super) fn from_response(body: &ErrorResponseBody) -> Error {
-    Report::of(body.fields()).error()
 }

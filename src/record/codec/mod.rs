@@ -15,7 +15,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
 pub use document::infer_schema;
-pub use time::{Text, Unit};
+pub use time::Unit;
 
 use super::format::Format;
 use super::schema::{Schema, Slot};

@@ -1,10 +1,14 @@
 //! Kafka's `JsonConverter`.
 
-use super::{Converter, Destination, Encoding, Halt, KeyForm};
+use serde_json::Value;
+
+use super::spell::spell;
+use super::{Converter, Destination, Encoding, Halt, KeyForm, Reader, Unread};
 use crate::record::format::json;
 use crate::record::program::Program;
 use crate::record::template::{Expr, Node};
 
+#[derive(Clone, Copy)]
 pub struct Json {
     pub schemas: bool,
     pub numeric_decimals: bool,
@@ -30,6 +34,10 @@ impl Converter for Json {
         Ok(Some(Program::new(format, &header, node, b"}")))
     }
 
+    fn reader(&self) -> Box<dyn Reader> {
+        Box::new(*self)
+    }
+
     fn encoding(&self) -> Encoding {
         if self.schemas { Encoding::JsonWithSchema } else { Encoding::Json }
     }
@@ -43,4 +51,34 @@ impl Converter for Json {
             has_integers_as_text: false,
         }
     }
+}
+
+impl Reader for Json {
+    fn read(&self, bytes: &[u8]) -> Result<Value, Unread> {
+        let mut value: Value = serde_json::from_slice(bytes)?;
+        if !self.schemas || value.is_null() {
+            return Ok(value);
+        }
+        let payload = value.get_mut("payload").map(Value::take).ok_or("no schema and payload")?;
+        Ok(from_json(payload, &value["schema"]))
+    }
+}
+
+fn from_json(value: Value, schema: &Value) -> Value {
+    let field = |name: &str| {
+        schema["fields"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|field| field["field"] == name)
+            .unwrap_or(&schema["values"])
+    };
+    let plain = match value {
+        Value::Object(members) => {
+            members.into_iter().map(|(name, value)| (name.clone(), from_json(value, field(&name)))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(|item| from_json(item, &schema["items"])).collect(),
+        other => other,
+    };
+    spell(plain, &schema["name"], &schema["parameters"])
 }

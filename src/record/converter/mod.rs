@@ -1,12 +1,14 @@
-//! Kafka Connect's converters. Each is one file here, and one line in [`of`].
+//! Kafka Connect's converters. Each is one file or folder here, and one line in [`of`].
 
 mod avro;
-mod avro_schema;
 mod json;
 #[cfg(test)]
 mod round_trip;
 mod simple_header;
+mod spell;
 mod string;
+
+use serde_json::Value;
 
 use super::program::Program;
 use super::template::Node;
@@ -44,7 +46,7 @@ pub struct Destination<'a> {
     pub schema_id: &'a dyn Fn(&Registration) -> Option<u32>,
 }
 
-/// How the bytes are read back.
+/// How `verify` looks into the bytes, which it does in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     /// A zero, the schema's id, and Avro.
@@ -64,9 +66,40 @@ pub struct KeyForm {
     pub has_numeric_decimals: bool,
 }
 
+pub enum Unread {
+    /// Pass this schema of the registry to [`Reader::learn`], and call again.
+    Schema(u32),
+    Malformed(String),
+}
+
+impl<E: std::fmt::Display> From<E> for Unread {
+    fn from(why: E) -> Self {
+        Self::Malformed(why.to_string())
+    }
+}
+
+/// Reads a converter's bytes back as JSON, with decimals and times spelled out.
+pub trait Reader: Send + Sync {
+    fn read(&self, bytes: &[u8]) -> Result<Value, Unread>;
+
+    fn learn(&mut self, _id: u32, _schema: &str) -> Result<(), Unread> {
+        Ok(())
+    }
+}
+
+/// For a converter that writes text.
+struct TextReader;
+
+impl Reader for TextReader {
+    fn read(&self, bytes: &[u8]) -> Result<Value, Unread> {
+        Ok(String::from_utf8_lossy(bytes).into())
+    }
+}
+
 pub trait Converter {
     /// `None` stands for a constant null.
     fn compile(&self, node: Node, to: &Destination<'_>) -> Result<Option<Program>, Halt>;
+    fn reader(&self) -> Box<dyn Reader>;
     fn encoding(&self) -> Encoding;
     fn key_form(&self) -> KeyForm;
 }

@@ -1,6 +1,6 @@
 //! Kafka's `SimpleHeaderConverter`.
 
-use super::{Converter, Destination, Encoding, Halt, KeyForm};
+use super::{Converter, Destination, Encoding, Halt, KeyForm, Reader, TextReader};
 use crate::record::format::json::Json;
 use crate::record::format::plain::Plain;
 use crate::record::program::Program;
@@ -16,6 +16,10 @@ impl Converter for SimpleHeader {
             Type::Struct(_) | Type::Array(_) | Type::Map(..) => Some(Program::nullable(Json::Header, b"", node)),
             _ => Some(Program::nullable(Plain, b"", node)),
         })
+    }
+
+    fn reader(&self) -> Box<dyn Reader> {
+        Box::new(TextReader)
     }
 
     fn encoding(&self) -> Encoding {

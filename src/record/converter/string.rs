@@ -1,6 +1,6 @@
 //! Kafka's `StringConverter`.
 
-use super::{Converter, Destination, Encoding, Halt, KeyForm};
+use super::{Converter, Destination, Encoding, Halt, KeyForm, Reader, TextReader};
 use crate::record::format::plain::Plain;
 use crate::record::program::Program;
 use crate::record::template::Node;
@@ -11,6 +11,10 @@ impl Converter for Text {
     fn compile(&self, mut node: Node, _: &Destination<'_>) -> Result<Option<Program>, Halt> {
         node.expr.forget_defaults(&mut node.schema);
         Ok((!node.is_null()).then(|| Program::nullable(Plain, b"", node)))
+    }
+
+    fn reader(&self) -> Box<dyn Reader> {
+        Box::new(TextReader)
     }
 
     fn encoding(&self) -> Encoding {

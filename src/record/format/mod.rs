@@ -3,6 +3,9 @@
 pub mod avro;
 pub mod json;
 pub mod plain;
+mod text;
+
+pub use text::Text;
 
 /// Whether a value may be null, and which branch of its Avro union null is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

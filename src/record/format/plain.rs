@@ -6,9 +6,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use num_bigint::{BigInt, Sign};
 
-use super::{Format, Group};
-use crate::record::codec::Text;
-use crate::record::schema::Slot;
+use super::text::Text;
+use super::{Format, Group, Slot};
 
 #[derive(Clone, Copy)]
 pub struct Plain;

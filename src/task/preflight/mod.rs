@@ -51,7 +51,7 @@ impl Preflight {
             (_, Some(stored)) => stored
                 .tables
                 .get(oid)
-                .is_some_and(|known| known.request.as_ref().is_some_and(|request| !request.again && !request.late)),
+                .is_some_and(|state| state.request.as_ref().is_some_and(|request| !request.again && !request.late)),
         };
         let is_listed = |oid: &Oid| {
             let name = self.tables.iter().find(|(table, _)| table.oid == *oid).map(|(table, _)| table.name.to_string());
@@ -144,10 +144,9 @@ async fn inspect(
     );
     problems.extend(findings.problems);
     // A table that lacks an identity may be named for both reasons; its statement is shown once.
-    let is_new = |refusal: &&String| {
-        refusal.split_once("run: ").is_none_or(|(_, sql)| !problems.iter().any(|problem| problem.contains(sql)))
-    };
-    let refused: Vec<_> = change.refused.iter().filter(is_new).cloned().collect();
+    let is_named = |name: &_| findings.lacking_identity.contains(name);
+    let refused = change.refused.iter().filter(|it| !it.lacks_identity.as_ref().is_some_and(is_named));
+    let refused = refused.map(|refusal| refusal.message.clone());
     if change.creates {
         problems.extend(refused)
     } else {

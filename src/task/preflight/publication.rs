@@ -33,10 +33,11 @@ pub async fn shortfalls(
         let lacks =
             if change.sends_old_rows { found.omitted.join(", ") } else { found.lacks(&config.capture).join(", ") };
         let name = catalog.publication;
-        warnings
-            .extend((!lacks.is_empty()).then(|| {
-                format!("the publication {name} leaves out {lacks}, so topics will not fold to their tables")
-            }));
+        warnings.extend(
+            (!lacks.is_empty()).then(|| {
+                format!("the publication {name} leaves out {lacks}, so topics will not replay to their tables")
+            }),
+        );
     }
 
     let mut by_root = BTreeMap::<_, Vec<_>>::new();

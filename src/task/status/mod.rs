@@ -90,7 +90,7 @@ pub async fn read(config: &Arc<Config>, file: &str) -> (Status, Findings) {
     };
     if described.is_none() {
         tables.list.clear();
-        stored.iter().flat_map(|stored| &*stored.tables).for_each(|(oid, known)| tables.add(*oid, known));
+        stored.iter().flat_map(|stored| &*stored.tables).for_each(|(oid, state)| tables.add(*oid, state));
     }
     status.tables = tables.list;
     status.tables.sort_by(|a, b| a.name.cmp(&b.name));
@@ -145,7 +145,7 @@ fn state(config: &Config, database: Option<&Database>, offset: Option<&Offset>) 
         return State::Complete;
     }
     let Some(database) = database else { return State::Unknown };
-    let is_reading = |stored: &Checkpoint| stored.tables.values().any(|known| known.request.is_some());
+    let is_reading = |stored: &Checkpoint| stored.tables.values().any(|state| state.request.is_some());
     match stored {
         _ if database.slot.as_ref().is_some_and(|(slot, ..)| slot.holder.is_some()) => State::Streaming,
         None if offset.is_none() => State::Unknown,

@@ -31,18 +31,18 @@ impl Tables<'_> {
         let (mut oids, mut names): (HashSet<_>, HashSet<_>) =
             conditions.iter().map(|it| (it.oid, it.name.clone())).unzip();
         for table in conditions {
-            let known = captured_tables.get(&table.oid);
-            let mut status = self.status(table, known);
-            if let (Some(reading), Some(known)) = (&mut status.snapshot, known) {
-                let leaves: Vec<_> = known.files.iter().map(|(leaf, _)| *leaf).collect();
+            let table_state = captured_tables.get(&table.oid);
+            let mut status = self.status(table, table_state);
+            if let (Some(reading), Some(table_state)) = (&mut status.snapshot, table_state) {
+                let leaves: Vec<_> = table_state.files.iter().map(|(leaf, _)| *leaf).collect();
                 reading.estimated_rows = Some(catalog.estimated_rows(&leaves).await? as u64).filter(|rows| *rows > 0);
             }
             self.list.push(status);
         }
-        for (oid, known) in captured_tables.iter().rev() {
-            if !oids.contains(oid) && names.insert(known.name.clone()) {
+        for (oid, table_state) in captured_tables.iter().rev() {
+            if !oids.contains(oid) && names.insert(table_state.name.clone()) {
                 oids.insert(*oid);
-                self.list.push(TableStatus::unasked(known.name.clone(), ReportedState::Left));
+                self.list.push(TableStatus::unasked(table_state.name.clone(), ReportedState::Left));
             }
         }
         let left_out: HashMap<_, _> = tables.change.left_out.into_iter().map(|table| (table.oid, table)).collect();
@@ -57,25 +57,27 @@ impl Tables<'_> {
     }
 
     /// From the offset alone.
-    pub fn add(&mut self, oid: Oid, known: &TableState) {
-        self.list.push(match known.left {
-            true => TableStatus::unasked(known.name.clone(), ReportedState::Left),
-            false => self.status(TableCondition::of(oid, known, self.file), Some(known)),
+    pub fn add(&mut self, oid: Oid, table_state: &TableState) {
+        self.list.push(match table_state.left {
+            true => TableStatus::unasked(table_state.name.clone(), ReportedState::Left),
+            false => self.status(TableCondition::of(oid, table_state, self.file), Some(table_state)),
         });
     }
 
-    fn status(&self, table: TableCondition, known: Option<&TableState>) -> TableStatus {
+    fn status(&self, table: TableCondition, table_state: Option<&TableState>) -> TableStatus {
         let progress = self.stored.and_then(|stored| stored.state.progress.get(&table.oid));
         let is_paused = self.stored.is_some_and(|stored| stored.state.paused)
             && progress.is_none_or(|progress| progress.cursor != Bound::End);
         let is_outside = table.condition == Condition::NotCaptured;
-        let request = known.and_then(|known| known.request.as_ref());
-        let state = match (known, request) {
+        let request = table_state.and_then(|table_state| table_state.request.as_ref());
+        let state = match (table_state, request) {
             (None, _) if is_outside => ReportedState::NotPublished,
-            (Some(known), _) if is_outside && known.left => ReportedState::Left,
+            (Some(table_state), _) if is_outside && table_state.left => ReportedState::Left,
             (None | Some(TableState { left: true, .. }), _) => ReportedState::Pending,
-            (Some(known), None) if known.repair => ReportedState::Repairing,
-            (Some(known), _) if table.divergence.is_some() && !known.snapshot_repairs && !known.repair => {
+            (Some(table_state), None) if table_state.repair => ReportedState::Repairing,
+            (Some(table_state), _)
+                if table.divergence.is_some() && !table_state.snapshot_repairs && !table_state.repair =>
+            {
                 ReportedState::Diverged
             }
             (_, None) if is_outside => ReportedState::NotPublished,

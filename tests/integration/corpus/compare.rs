@@ -1,10 +1,41 @@
 //! The differences between one topic's records and the recorded ones.
+//!
+//! The unit tests that replay the cases with no server include this file too.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Map, Value, json};
 
-use crate::support::{Record, topics};
+use super::avro;
+
+pub const DIFFERENCES: &str = include_str!("../../debezium/differences.tsv");
+
+pub struct Published {
+    pub partition: i32,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<(String, Option<String>)>,
+}
+
+/// The records of an `events.jsonl`.
+pub fn by_topic(events: &str) -> BTreeMap<String, Vec<Value>> {
+    let mut topics = BTreeMap::<_, Vec<_>>::new();
+    let events = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    for event in events.filter(|event| event.get("error").is_none()) {
+        topics.entry(event["topic"].as_str().unwrap().into()).or_default().push(event);
+    }
+    topics
+}
+
+/// `found` must be the case's lines of `differences.tsv`, without those of the id `restored`.
+pub fn assert_listed(case: &str, found: &BTreeSet<String>, restored: &str) {
+    let rows = DIFFERENCES.lines().skip(1).filter_map(|line| line.split_once('\t')).filter(|(id, _)| *id != restored);
+    let listed: BTreeSet<_> =
+        rows.filter_map(|(_, rest)| rest.strip_prefix(&format!("{case}\t"))).map(String::from).collect();
+    let unlisted = found.difference(&listed).map(|line| format!("UNLISTED\t{case}\t{line}\n"));
+    let gone = listed.difference(found).map(|line| format!("GONE\t{case}\t{line}\n"));
+    assert!(*found == listed, "\n{}", unlisted.chain(gone).collect::<String>());
+}
 
 pub struct Recorded<'a> {
     /// By subject, in order of version.
@@ -42,7 +73,7 @@ impl<'a> Recorded<'a> {
             Some(framed @ [0, ..]) => {
                 let schema = (self.schema_of)(framed);
                 Part {
-                    readable: topics::decode_datum(&topics::parse_schema(&schema), &framed[5..]),
+                    readable: avro::decode_datum(&avro::parse_schema(&schema), &framed[5..]),
                     bytes: framed[5..].into(),
                     schema: Some(schema),
                 }
@@ -59,7 +90,7 @@ impl<'a> Recorded<'a> {
     }
 
     /// Lines of `record`, a tab, and what pgwake has there.
-    pub fn compare(&self, topic: &str, events: &[Value], records: &[Record]) -> BTreeSet<String> {
+    pub fn compare(&self, topic: &str, events: &[Value], records: &[Published]) -> BTreeSet<String> {
         let parts: Vec<_> = records
             .iter()
             .map(|record| [self.part(record.key.as_deref()), self.part(record.value.as_deref())])

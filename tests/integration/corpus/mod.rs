@@ -1,6 +1,7 @@
 //! Replays the recorded cases of `tests/debezium`, and compares what pgwake publishes with what Debezium did.
 
 mod compare;
+mod recording;
 mod registry;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,13 +11,11 @@ use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
 use rand::Rng;
-use serde_json::Value;
 
-use crate::support::{Case, env, topics};
-use compare::Recorded;
+use crate::support::{Case, Record, avro, env, topics};
+use compare::{DIFFERENCES, Published, Recorded};
+use recording::Recording;
 use registry::Recorder;
-
-const DIFFERENCES: &str = include_str!("../../debezium/differences.tsv");
 
 /// Apicurio refuses a schema with the default `"{}"`, which Confluent's registry takes.
 const WITHOUT_REGISTRY: &[&str] = &["defaults"];
@@ -75,21 +74,20 @@ fn replay(name: &str, settings: &[(&str, &str)]) -> BTreeSet<String> {
     let pgwake = case.start();
     let sync = || case.sync_with(&pgwake, if watches_messages { "pgwake" } else { "sync" });
     sync();
+    let mut recording =
+        (std::env::var_os("RECORD_PGOUTPUT").is_some() && settings.is_empty()).then(|| Recording::start(&case));
     for part in read("changes.sql").replace("SELECT pg_sleep(3);", "").split("-- sync\n") {
         psql(&case, part);
         sync();
+        recording.iter_mut().for_each(Recording::add_line);
     }
     pgwake.stop();
+    if let Some(recording) = recording {
+        std::fs::write(folder().join(name).join("pgoutput.jsonl"), recording.lines).unwrap();
+    }
 
     let events = localise(read("events.jsonl")).replace("\"app\"", &format!("\"{}\"", case.name));
-    let mut expected = BTreeMap::<String, Vec<Value>>::new();
-    for event in events
-        .lines()
-        .map(|line| serde_json::from_str::<Value>(line).unwrap())
-        .filter(|event| event.get("error").is_none())
-    {
-        expected.entry(event["topic"].as_str().unwrap().into()).or_default().push(event);
-    }
+    let mut expected = compare::by_topic(&events);
     for topic in topics::names(&format!("{prefix}.")).into_iter().filter(|topic| topic.starts_with(&prefix)) {
         expected.entry(topic).or_default();
     }
@@ -106,26 +104,15 @@ fn replay(name: &str, settings: &[(&str, &str)]) -> BTreeSet<String> {
         records.retain(|record| {
             record.header("__debezium.context.connectorLogicalName").is_none_or(|name| name == prefix)
         });
-        let lines = recorded.compare(topic, events, &records);
+        let published = |Record { partition, key, value, headers, .. }| Published { partition, key, value, headers };
+        let lines = recorded.compare(topic, events, &records.into_iter().map(published).collect::<Vec<_>>());
         found.extend(lines.iter().map(|line| format!("{topic}\t{line}").replace(&format!("{prefix}.public."), "")));
     }
     found
 }
 
 fn check(name: &str, settings: &[(&str, &str)], restored: &str) {
-    let rows = DIFFERENCES.lines().skip(1).filter_map(|line| line.split_once('\t')).filter(|(id, _)| *id != restored);
-    let listed: BTreeSet<_> =
-        rows.filter_map(|(_, rest)| rest.strip_prefix(&format!("{name}\t"))).map(String::from).collect();
-    let found = replay(name, settings);
-    let show = |mark: &str, lines: Vec<&String>| {
-        lines.iter().map(|line| format!("{mark}\t{name}\t{line}\n")).collect::<String>()
-    };
-    assert!(
-        found == listed,
-        "\n{}{}",
-        show("UNLISTED", found.difference(&listed).collect()),
-        show("GONE", listed.difference(&found).collect())
-    );
+    compare::assert_listed(name, &replay(name, settings), restored);
 }
 
 macro_rules! cases {

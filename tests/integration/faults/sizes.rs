@@ -22,7 +22,7 @@ fn with_tolerance_a_row_above_the_limit_leaves_a_pointer_a_count_and_a_mark() {
         letters.map(|letter| json!([letter["table"], letter["op"], letter["key"]])).collect::<Vec<_>>(),
         [json!(["public.t", "r", { "id": "1" }]), json!(["public.t", "c", { "id": "3" }])]
     );
-    assert_eq!(case.known("t")["diverged"], "row_too_large");
+    assert_eq!(case.table_state("t")["diverged"], "row_too_large");
     assert_eq!(worker.metric("pgwake_dead_letters_total"), Some(2.0));
     assert!(!worker.process.log().contains("xxxx"));
 }

@@ -61,7 +61,7 @@ fn reattach_goes_on_from_a_new_slot_with_no_snapshot_and_marks_the_tables() {
     case.sql("INSERT INTO keyed VALUES (1, 1)");
     case.start_synced().stop();
     assert_eq!(case.operations("keyed"), "r".repeat(100) + "c");
-    assert_eq!(case.known("copies")["diverged"], "slot_lost");
+    assert_eq!(case.table_state("copies")["diverged"], "slot_lost");
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_slot_that_is_dropped_on_stop_holds_no_wal_and_the_next_start_marks_the_gap(
     case.start_synced().stop();
     assert!(!case.has_slot());
     let pgwake = case.start_synced();
-    assert_eq!(case.known("keyed")["diverged"], json!("slot_lost"));
+    assert_eq!(case.table_state("keyed")["diverged"], json!("slot_lost"));
     pgwake.stop();
 }
 

@@ -29,7 +29,7 @@ fn in_mid_snapshot(settings: &[(&str, &str)], ddl: &str, check: impl Fn(&Case, &
 fn adding_and_dropping_columns_in_mid_snapshot_loses_nothing() {
     in_mid_snapshot(&[], "ALTER TABLE items ADD added int, DROP gone", |case, _| {
         case.assert_replays("items", Replay::ByKey);
-        assert!(case.known("items")["diverged"].is_null());
+        assert!(case.table_state("items")["diverged"].is_null());
     });
 }
 
@@ -53,7 +53,7 @@ fn renaming_the_key_in_mid_snapshot_starts_the_table_over() {
 fn a_rewrite_in_mid_snapshot_does_not_read_as_an_empty_table() {
     in_mid_snapshot(&[], "VACUUM FULL items", |case, _| {
         case.assert_replays("items", Replay::ByKey);
-        assert!(case.known("items")["diverged"].is_null());
+        assert!(case.table_state("items")["diverged"].is_null());
     });
 }
 
@@ -67,7 +67,7 @@ fn a_published_truncate_in_mid_snapshot_reaches_every_partition() {
         |case, _| {
             case.assert_replays("items", Replay::ByKey);
             assert_eq!(case.operations("items").matches('t').count(), 3);
-            assert!(case.known("items")["diverged"].is_null());
+            assert!(case.table_state("items")["diverged"].is_null());
         },
     );
 }
@@ -96,7 +96,7 @@ fn a_table_rewritten_before_its_turn_is_read_whole() {
     case.sql("ALTER TABLE later ALTER n TYPE bigint USING n * 10; INSERT INTO later VALUES (3, 3)");
     case.sync(&pgwake);
     case.assert_replays("later", Replay::ByKey);
-    assert!(case.known("later")["diverged"].is_null());
+    assert!(case.table_state("later")["diverged"].is_null());
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_column_added_with_a_default_diverges_until_the_table_is_read_again() {
     case.spawn("snapshot", &["items"]).finish().expect(0, &[]);
     case.sync(&pgwake);
     case.assert_replays("items", Replay::Upserts);
-    assert!(case.known("items")["diverged"].is_null());
+    assert!(case.table_state("items")["diverged"].is_null());
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn what_happens_to_partitions_is_not_streamed_and_is_reported() {
     ] {
         wait_diverged(&case, &pgwake, table, reason);
     }
-    assert!(case.known("vacuumed")["diverged"].is_null());
+    assert!(case.table_state("vacuumed")["diverged"].is_null());
 }
 
 #[test]
@@ -192,12 +192,12 @@ fn a_backlog_neither_clears_a_later_divergence_nor_undoes_its_mending() {
         case.sql(sql);
     }
     case.start_synced().stop();
-    assert_eq!(case.known("items")["diverged"], "column_added");
+    assert_eq!(case.table_state("items")["diverged"], "column_added");
     case.sql("UPDATE items SET v = 'b'");
     case.sql("ALTER TABLE items ADD m int DEFAULT 6");
     let _pgwake = case.set("snapshot.mode", "always").start_synced();
     case.assert_replays("items", Replay::Upserts);
-    assert!(case.known("items")["diverged"].is_null());
+    assert!(case.table_state("items")["diverged"].is_null());
 }
 
 #[test]

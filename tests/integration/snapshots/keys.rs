@@ -145,7 +145,7 @@ fn a_table_without_any_key_resumes_by_a_column_of_pgwakes_choice() {
     case.sql("UPDATE t SET n = 1000 - n WHERE n % 9 = 0");
     let _pgwake = case.set(RATE, 0).start_synced();
     case.assert_replays("t", Replay::Multiset);
-    assert!(case.known("t")["diverged"].is_null());
+    assert!(case.table_state("t")["diverged"].is_null());
 }
 
 #[test]

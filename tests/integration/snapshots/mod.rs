@@ -22,7 +22,7 @@ fn slow(setup: &str, incremental: bool) -> Case {
 
 #[track_caller]
 fn wait_diverged(case: &Case, pgwake: &Pgwake, table: &str, reason: &str) {
-    pgwake.wait_until(reason, || case.known(table)["diverged"] == reason);
+    pgwake.wait_until(reason, || case.table_state(table)["diverged"] == reason);
     assert!(pgwake.log().contains(&format!("public.{table} has diverged")));
 }
 

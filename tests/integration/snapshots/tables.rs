@@ -42,7 +42,7 @@ fn a_partitioned_table_gives_each_row_once_under_the_streams_name() {
         assert_eq!(topics::names(&case.topic("")), tables.iter().map(|table| case.topic(table)).collect::<Vec<_>>());
         for table in tables {
             case.assert_replays(table, Replay::ByKey);
-            assert!(case.known(table)["diverged"].is_null());
+            assert!(case.table_state(table)["diverged"].is_null());
         }
     }
 }

@@ -1,7 +1,9 @@
 //! A database, a connector's configuration and its topics, private to one test.
 
 pub mod api;
+pub mod avro;
 pub mod broker;
+mod columns;
 pub mod process;
 pub mod proxy;
 pub mod replay;
@@ -181,10 +183,10 @@ impl Case {
     }
 
     /// What the committed offset records about a table.
-    pub fn known(&self, table: &str) -> Value {
+    pub fn table_state(&self, table: &str) -> Value {
         let state = self.state();
         let mut tables = state["tables"].as_object().into_iter().flat_map(|tables| tables.values());
-        tables.rfind(|known| known["name"] == format!("public.{table}")).cloned().unwrap_or_default()
+        tables.rfind(|state| state["name"] == format!("public.{table}")).cloned().unwrap_or_default()
     }
 
     /// Waits until every snapshot is over, and everything committed so far is published.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
+use super::columns::Column;
 use super::{Case, Record};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,24 +73,22 @@ pub fn replay(records: &[Record], how: Replay, columns: &[String]) -> Vec<String
 }
 
 impl Case {
-    /// The table's columns whose JSON is the same in PostgreSQL and in an event, and its rows in them.
+    /// The table's streamed columns, and its rows as events hold them.
     pub fn rows(&self, table: &str, condition: &str) -> (Vec<String>, Vec<String>) {
-        let columns = self.sql(&format!(
-            "SELECT attname FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = '{table}'::regclass AND attnum > 0
-             AND attgenerated = '' AND (typname IN ('int2', 'int4', 'int8', 'text', 'varchar', 'citext', 'uuid', 'bool') OR typtype = 'e') ORDER BY attnum"
-        ));
-        let only = if self.sql(&format!("SELECT relkind FROM pg_class WHERE oid = '{table}'::regclass")) == ["p"] {
-            ""
-        } else {
-            "ONLY"
-        };
+        let columns = Column::all(self, table);
+        let is_partitioned = self.sql(&format!("SELECT relkind FROM pg_class WHERE oid = '{table}'::regclass")) == ["p"];
         let rows = self.sql(&format!(
-            "SELECT array_to_json(ARRAY[to_json({})]) FROM {only} {table} WHERE {condition}",
-            columns.join("), to_json(")
+            "SELECT array_to_json(ARRAY[{}]) FROM {} {table} WHERE {condition}",
+            columns.iter().map(Column::sql).collect::<Vec<_>>().join(", "),
+            if is_partitioned { "" } else { "ONLY" }
         ));
-        let mut rows: Vec<_> = rows.iter().map(|row| serde_json::from_str::<Value>(row).unwrap().to_string()).collect();
+        let row = |text: &String| {
+            let values: Vec<Value> = serde_json::from_str(text).unwrap();
+            Value::from_iter(columns.iter().zip(values).map(|(column, value)| column.in_event(value))).to_string()
+        };
+        let mut rows: Vec<_> = rows.iter().map(row).collect();
         rows.sort();
-        (columns, rows)
+        (columns.into_iter().map(|column| column.name).collect(), rows)
     }
 
     #[track_caller]

@@ -218,7 +218,7 @@ fn take_over_a_snapshot(has_offset: bool) {
     case.assert_replays("a", Replay::Upserts);
     case.assert_replays("c", Replay::Multiset);
     assert_eq!(
-        ["a", "b", "c"].map(|table| case.known(table)["diverged"].take()),
+        ["a", "b", "c"].map(|table| case.table_state(table)["diverged"].take()),
         [json!(null), json!("read_restarted"), json!(null)]
     );
 }

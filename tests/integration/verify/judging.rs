@@ -190,7 +190,7 @@ fn a_table_that_is_not_captured_or_is_still_marked_does_not_pass() {
     }
 
     case.sql("TRUNCATE t; INSERT INTO t VALUES (1)");
-    pgwake.wait_until("the mark", || !case.known("t")["diverged"].is_null());
+    pgwake.wait_until("the mark", || !case.table_state("t")["diverged"].is_null());
     let found = &verify(&case, &["t"], 1)["t"];
     assert_eq!((&found["verdict"], &found["condition"]), (&json!("equal"), &json!("diverged")));
     assert_eq!(verify(&case, &["t", "--repair"], 0)["t"]["condition"], "streaming");

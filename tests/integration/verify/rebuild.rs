@@ -70,7 +70,7 @@ fn missed_deletes_behind_expired_records_keep_the_mark_until_a_rebuild() {
     let found = verify(&case, &["--repair"], 1);
     for table in ["t", "log"] {
         assert_unknown(&found[table], "cannot be known; `pgwake rebuild`");
-        assert_eq!(case.known(table)["diverged"], "slot_lost");
+        assert_eq!(case.table_state(table)["diverged"], "slot_lost");
     }
     case.spawn("snapshot", &["log"]).finish().expect(2, &["`pgwake rebuild`"]);
 
@@ -218,6 +218,9 @@ fn the_mark_of_an_outbox_ends_only_on_request_and_repeats_no_event() {
     case.spawn("rebuild", &["outbox"]).finish().expect(2, &["it is an outbox", "--clear-divergence"]);
     case.spawn("rebuild", &["t", "--clear-divergence"]).finish().expect(2, &["public.t can be rebuilt"]);
     case.spawn("rebuild", &["outbox", "--clear-divergence"]).finish().expect(0, &[]);
-    assert_eq!([&case.known("outbox")["diverged"], &case.known("t")["diverged"]], [&Value::Null, &json!("slot_lost")]);
+    assert_eq!(
+        [&case.table_state("outbox")["diverged"], &case.table_state("t")["diverged"]],
+        [&Value::Null, &json!("slot_lost")]
+    );
     assert_eq!(case.records("events").len(), 1);
 }

@@ -172,7 +172,7 @@ fn a_lost_slot_is_made_good_once_across_a_crash_and_undoes_no_write() {
 }
 
 fn is_sound(case: &Case, table: &str) -> bool {
-    let known = case.known(table);
+    let known = case.table_state(table);
     known["diverged"].is_null() && known["repair"].is_null()
 }
 

@@ -1,6 +1,9 @@
 //! Confluent's `AvroConverter`.
 
-use super::{Converter, Destination, Encoding, Halt, KeyForm, Registration, avro_schema};
+mod reader;
+mod schema;
+
+use super::{Converter, Destination, Encoding, Halt, KeyForm, Reader, Registration};
 use crate::config::SubjectStrategy;
 use crate::config::transforms::Side;
 use crate::error::misconfigured;
@@ -24,15 +27,14 @@ impl Avro {
         Destination { topic, side, .. }: &Destination<'_>,
     ) -> Result<Registration, String> {
         let record = || {
-            avro_schema::record_name(schema)
-                .ok_or("a subject named after the record needs a record; use TopicNameStrategy")
+            schema::record_name(schema).ok_or("a subject named after the record needs a record; use TopicNameStrategy")
         };
         let subject = match self.subjects {
             SubjectStrategy::Record => record()?.into(),
             SubjectStrategy::TopicRecord => format!("{topic}-{}", record()?),
             SubjectStrategy::Topic => format!("{topic}-{}", if *side == Side::Key { "key" } else { "value" }),
         };
-        Ok(Registration { is_key: *side == Side::Key, subject, schema: avro_schema::text(schema)? })
+        Ok(Registration { is_key: *side == Side::Key, subject, schema: schema::text(schema)? })
     }
 }
 
@@ -55,6 +57,10 @@ impl Converter for Avro {
             out.drain(start + HEADER_BYTES..length_at + length_bytes);
         };
         Ok(Some(if is_raw { program.then(unframe) } else { program }))
+    }
+
+    fn reader(&self) -> Box<dyn Reader> {
+        Box::new(reader::AvroReader::default())
     }
 
     fn encoding(&self) -> Encoding {
