@@ -30,6 +30,11 @@ pub(super) const CAPTURE: &[Decl] = &[
         "`true` goes on from Debezium's slot with no snapshot, if its offset cannot be read or is behind the slot. `false` asks for the snapshot.",
     ),
     decl("status.update.interval.ms", "10000", "The longest time between reports to the server."),
+    decl(
+        "catch.up.max.wal.bytes",
+        "268435456",
+        "The most WAL that one call reads while pgwake [catches up by SQL](operations.md#catching-up); 0 always streams.",
+    ),
     decl("publication.name", "dbz_publication", "Reused if it exists."),
     one_of::<PublicationMode>(
         "publication.autocreate.mode",
@@ -78,6 +83,7 @@ pub struct Capture {
     /// Where a standalone Debezium kept its offset.
     pub offsets_file: Option<String>,
     pub status_interval: Duration,
+    pub catch_up_bytes: u64,
     pub publication: String,
     pub publication_mode: PublicationMode,
     pub via_root: bool,
@@ -132,6 +138,7 @@ impl Capture {
             from_slot: scope.text(FROM_SLOT_OPTION).map(|_| scope.flag(FROM_SLOT_OPTION)),
             offsets_file: reader.peek("offset.storage.file.filename").map(|path| path.trim().into()),
             status_interval: scope.millis("status.update.interval.ms"),
+            catch_up_bytes: scope.number("catch.up.max.wal.bytes", 0..=1 << 40) as u64,
             publication,
             publication_mode: scope.choice("publication.autocreate.mode"),
             via_root: scope.flag("publish.via.partition.root"),

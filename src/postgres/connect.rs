@@ -79,7 +79,7 @@ impl ConnectionFactory {
 
     async fn open(&self) -> Result<Connection> {
         // tokio-postgres reads 8 kB at a time, which would cost a COPY many system calls.
-        let socket = BufReader::with_capacity(128 << 10, Login::open(&self.endpoint, false, |_| ()).await?.replay());
+        let socket = BufReader::with_capacity(128 << 10, Login::open(&self.endpoint, false).await?.replay());
         let mut config = tokio_postgres::Config::new();
         let connected = config.user(&self.endpoint.database.user).connect_raw(socket, NoTls).await;
         let (client, mut driver) = connected.map_err(|error| with_remedy(error.into()))?;

@@ -32,10 +32,9 @@ pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
 
 /// A socket, and what has been read from it but not yet used.
-pub(super) struct Login<T> {
+pub(super) struct Login {
     pub socket: Box<dyn Socket>,
     pub input: BytesMut,
-    pub tuned: T,
     is_encrypted: bool,
     /// The hash of the server's certificate.
     end_point: Option<Vec<u8>>,
@@ -61,11 +60,10 @@ fn lost(error: io::Error) -> Error {
     }
 }
 
-impl<T> Login<T> {
-    /// `tune` sees the TCP socket before TLS hides it.
-    pub async fn open(endpoint: &Endpoint, replication: bool, tune: fn(&TcpStream) -> T) -> Result<Self> {
+impl Login {
+    pub async fn open(endpoint: &Endpoint, replication: bool) -> Result<Self> {
         let mode = endpoint.database.ssl_mode;
-        let mut first = Self::connect(endpoint, !matches!(mode, SslMode::Disable | SslMode::Allow), tune).await?;
+        let mut first = Self::connect(endpoint, !matches!(mode, SslMode::Disable | SslMode::Allow)).await?;
         let Err(error) = first.authenticate(endpoint, replication).await else { return Ok(first) };
         // pg_hba.conf may admit the other kind of connection. A wrong password has another code.
         let is_turned_away = error.has_sqlstate("28000");
@@ -75,17 +73,17 @@ impl<T> Login<T> {
             _ => return Err(error),
         };
         let second = async {
-            let mut second = Self::connect(endpoint, !first.is_encrypted, tune).await?;
+            let mut second = Self::connect(endpoint, !first.is_encrypted).await?;
             second.authenticate(endpoint, replication).await.map(|()| second)
         };
         second.await.map_err(|again| error.map_text(|first| format!("{first}; and {other} TLS: {again}")))
     }
 
-    async fn connect(endpoint: &Endpoint, wants_tls: bool, tune: fn(&TcpStream) -> T) -> Result<Self> {
+    async fn connect(endpoint: &Endpoint, wants_tls: bool) -> Result<Self> {
         let database = &endpoint.database;
         let plain = |socket: TcpStream| {
-            let (tuned, socket) = (tune(&socket), Box::new(socket));
-            Self { socket, input: BytesMut::new(), tuned, is_encrypted: false, end_point: None }
+            let socket = Box::new(socket);
+            Self { socket, input: BytesMut::new(), is_encrypted: false, end_point: None }
         };
         let mut socket = endpoint.socket().await.map_err(lost)?;
         if !wants_tls {
@@ -108,9 +106,8 @@ impl<T> Login<T> {
                 _ => return Err(disconnected("the server does not answer as PostgreSQL does")),
             }
         }
-        let tuned = tune(&socket);
         let (socket, end_point) = endpoint.tls.start(socket, &endpoint.host, database).await?;
-        Ok(Self { socket: Box::new(socket), input: BytesMut::new(), tuned, is_encrypted: true, end_point })
+        Ok(Self { socket: Box::new(socket), input: BytesMut::new(), is_encrypted: true, end_point })
     }
 
     async fn authenticate(&mut self, endpoint: &Endpoint, replication: bool) -> Result<()> {

@@ -9,7 +9,6 @@ mod endpoint;
 pub mod fitness;
 pub mod identity;
 mod login;
-mod pace;
 pub mod publication;
 pub mod reader;
 pub mod replication;

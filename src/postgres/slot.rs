@@ -8,12 +8,21 @@ use super::{Connection, literal};
 use crate::error::{Result, fatal};
 use crate::model::{Lsn, SlotUse};
 
+macro_rules! peeking_name {
+    () => {
+        "'pgwake catch-up ' || left(encode(sha256(convert_to(slot_name, 'UTF8')), 'hex'), 16)"
+    };
+}
+
+/// SQL for the `application_name` of a connection that reads the slot `slot_name` by SQL.
+pub(super) const PEEKING_NAME: &str = peeking_name!();
+
 #[derive(Deserialize)]
 pub struct Slot {
     plugin: Option<String>,
     in_this_database: Option<bool>,
     /// The process that is using it. Debezium leaves a new slot inactive during its snapshot, and is
-    /// known by the connection that made it.
+    /// known by the connection that made it. So is pgwake by its connection while it catches up by SQL.
     pub holder: Option<i32>,
     /// `None` while it is being created.
     pub confirmed: Option<Lsn>,
@@ -25,15 +34,16 @@ pub struct Slot {
 
 impl Slot {
     pub async fn find(connection: &Connection, name: &str) -> Result<Option<Self>> {
-        const SQL: &str = "
+        const SQL: &str = concat!("
             SELECT json_build_object('plugin', plugin, 'in_this_database', database = current_database(),
                 'is_copy', pg_is_in_recovery() AND to_jsonb(s) ->> 'synced' IS NOT DISTINCT FROM 'true',
                 'holder', coalesce(active_pid, (SELECT min(pid) FROM pg_stat_activity WHERE application_name LIKE 'Debezium%'
-                    AND starts_with(replace(query, '\"', ''), 'CREATE_REPLICATION_SLOT ' || slot_name || ' '))),
+                    AND starts_with(replace(query, '\"', ''), 'CREATE_REPLICATION_SLOT ' || slot_name || ' ')
+                    OR backend_type IS DISTINCT FROM 'client backend' AND application_name = ", peeking_name!(), ")),
                 'confirmed', confirmed_flush_lsn - '0/0',
                 'invalidated', wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
                     OR to_jsonb(s) ->> 'conflicting' IS NOT DISTINCT FROM 'true')::text
-            FROM pg_replication_slots s WHERE slot_name = $1::text";
+            FROM pg_replication_slots s WHERE slot_name = $1::text");
         let Some(slot) = connection.json::<Self>(SQL, &[&name]).await?.pop() else { return Ok(None) };
         match (&slot.plugin, slot.in_this_database) {
             (Some(plugin), Some(true)) if plugin == "pgoutput" => Ok(Some(slot)),

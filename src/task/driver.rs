@@ -21,13 +21,13 @@ use crate::clock;
 use crate::engine::action::{Action, Report};
 use crate::engine::reply::Answer;
 use crate::engine::{Engine, Input, Now, Start};
-use crate::error::{Error, Result, fatal, transient};
+use crate::error::{Error, Result, fatal};
 use crate::kafka::Cluster;
 use crate::model::Lsn;
 use crate::postgres::publication;
 use crate::postgres::replication::{Export, Replication};
 use crate::postgres::slot::{Slot, skip_the_stream};
-use crate::postgres::stream::Stream;
+use crate::postgres::stream::{self, Stream};
 use crate::record::Encoder;
 use crate::registry::Registry;
 
@@ -217,19 +217,23 @@ impl Driver {
             stream.close().await;
             slot_waits::free_slot(config, source, &cluster.metrics).await?;
         }
-        let mut replication = match self.replication.take() {
+        let replication = match self.replication.take() {
             Some(replication) => replication,
             None => Replication::connect(&source.factory).await?,
         };
-        let started = replication.start(&source.slot, &source.publication, from).await;
-        started.map_err(|error| error.context(format!("cannot stream from the slot {}", source.slot)))?;
-        // Another consumer may have had the slot since it was checked, and the server would skip ahead in silence.
-        if Slot::find(&source.control, &source.slot).await?.and_then(|slot| slot.confirmed) > Some(from) {
-            return Err(transient!("the slot {} has moved ahead of the offset", source.slot));
-        }
-        tracing::info!(lsn = %from, "streaming from {from}");
-        let (committed, interval) = (self.sink.committed.clone(), config.capture.status_interval);
-        self.stream = Some(Stream::new(replication, committed, interval, cluster.metrics.clone()));
+        let settings = stream::Settings {
+            slot: source.slot.clone(),
+            publication: source.publication.clone(),
+            status_interval: config.capture.status_interval,
+            // A temporary slot would go with its connection.
+            catch_up_bytes: if source.temporary || source.control.is_standby {
+                0
+            } else {
+                config.capture.catch_up_bytes
+            },
+        };
+        let (connections, committed) = ((replication, source.control.clone()), self.sink.committed.clone());
+        self.stream = Some(Stream::new(connections, settings, from, committed, cluster.metrics.clone()));
         self.servers.note_stream();
         Ok(())
     }

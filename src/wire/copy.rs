@@ -1,7 +1,7 @@
 //! The text format of `COPY TO`.
 
 use super::Malformed;
-use crate::model::Span;
+use crate::model::{Lsn, Span};
 
 /// Splits the line that starts at `start` into columns, undoing escapes in place, and returns
 /// where the next line starts.
@@ -54,6 +54,19 @@ pub fn parse_line(line: &[u8]) -> Result<Vec<Option<String>>, Malformed> {
     split_line(&mut bytes, 0, &mut spans)?;
     let row = crate::model::Row { bytes: &bytes, spans: &spans };
     Ok((0..spans.len()).map(|column| row.string(column)).collect())
+}
+
+/// A binary row of a `pg_lsn` and a `bytea`, which may follow the file's header. `None` for the trailer.
+#[inline]
+pub fn position_and_bytes(data: &[u8]) -> Result<Option<(Lsn, &[u8])>, Malformed> {
+    match data.strip_prefix(b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0").unwrap_or(data) {
+        [0xff, 0xff] | [] => Ok(None),
+        [0, 2, 0, 0, 0, 8, rest @ ..] => {
+            let (lsn, rest) = rest.split_first_chunk().ok_or(Malformed)?;
+            Ok(Some((Lsn(u64::from_be_bytes(*lsn)), rest.get(4..).ok_or(Malformed)?)))
+        }
+        _ => Err(Malformed),
+    }
 }
 
 #[cfg(test)]

@@ -58,6 +58,12 @@ pub struct Tuples {
     pub new: Vec<Span>,
 }
 
+/// Where the transaction ends, if this is its Commit message.
+#[inline]
+pub fn commit_end(message: &[u8]) -> Option<Lsn> {
+    Some(Lsn(u64::from_be_bytes(*message.strip_prefix(b"C")?.get(9..)?.first_chunk()?)))
+}
+
 pub fn parse<'a>(bytes: &'a [u8], tuples: &mut Tuples) -> Result<Message<'a>, Malformed> {
     let mut reader = Reader::new(bytes);
     let r = &mut reader;

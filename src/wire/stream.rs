@@ -1,5 +1,7 @@
 //! The frames of a replication connection, around pgoutput's messages.
 
+use bytes::BufMut;
+
 use super::{EPOCH_2000, Malformed, Reader};
 use crate::model::Lsn;
 
@@ -37,6 +39,25 @@ pub fn frame(bytes: &[u8]) -> Result<(Frame<'_>, usize), Malformed> {
         _ => return Err(Malformed),
     };
     Ok((frame, length))
+}
+
+/// Appends a [`Frame::Data`].
+#[inline]
+pub fn put_data(out: &mut impl BufMut, lsn: Lsn, sent_at: i64, message: &[u8]) {
+    let mut header = [0; 30];
+    header[0] = b'd';
+    header[1..5].copy_from_slice(&(29 + message.len() as u32).to_be_bytes());
+    header[5] = b'w';
+    header[6..14].copy_from_slice(&lsn.0.to_be_bytes());
+    header[22..].copy_from_slice(&(sent_at - EPOCH_2000).to_be_bytes());
+    out.put_slice(&header);
+    out.put_slice(message);
+}
+
+pub fn put_keepalive(out: &mut impl BufMut, lsn: Lsn) {
+    out.put_slice(b"d\0\0\0\x16k");
+    out.put_u64(lsn.0);
+    out.put_slice(&[0; 9]);
 }
 
 /// A standby status update that confirms everything before `lsn`.

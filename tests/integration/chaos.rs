@@ -50,7 +50,9 @@ fn one_life(seed: u64) -> (u64, u64) {
     case.set(INCREMENTAL, seed % 2 == 1)
         .set(CHUNK_SIZE, rng.random_range(5..60))
         .set("snapshot.max.threads", rng.random_range(1..4))
-        .set(RATE, 1000);
+        .set(RATE, 1000)
+        // So small that the writes between two starts are a backlog.
+        .set(crate::catch_up::MOST_BYTES, 1 << rng.random_range(18..24));
     let writers = Writers::start(&case, seed, 2000, WRITES);
     let mut kills = (0, 0);
     while kills.1 < 2 {

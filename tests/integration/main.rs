@@ -1,6 +1,7 @@
 //! End-to-end tests of the `pgwake` binary against the servers of `scripts/stack`.
 
 mod busy;
+mod catch_up;
 mod chaos;
 mod check;
 mod commands;

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from .connectors import Contender, Pgwake, Running, Settings, peak_memory_mb
-from .stack import Figures, Stack, sql
+from .stack import BenchError, Figures, Stack, sql
 from .workloads import Dataset
 
 TRANSACTIONS_PER_SECOND = 1000
@@ -21,7 +21,13 @@ def specimens(stack: Stack, data: Dataset) -> Path:
 def start(
     contender: Contender, name: str, data: Dataset, settings: Settings
 ) -> AbstractContextManager[Running]:
-    capture = {"publication.name": data.schema, "table.include.list": data.table}
+    tables = ",".join(data.names)
+    capture = {"publication.name": data.schema, "table.include.list": tables}
+    if data.workload == "partitions":
+        capture["publish.via.partition.root"] = "true"
+    if data.tables > 1:
+        capture["topic.creation.default.partitions"] = "1"
+        capture["topic.creation.default.replication.factor"] = "1"
     if data.workload == "keyless":
         capture |= contender.key_for_keyless(data.table, "id")
     return contender.start(name, capture | settings)
@@ -52,6 +58,34 @@ def throughput(
         )
 
 
+def cold_throughput(stack: Stack, contender: Contender, data: Dataset) -> Figures:
+    """Also counts how many times over the table's pages are read from disk."""
+    statistics = f"FROM pg_statio_user_tables WHERE relid = '{data.table}'::regclass"
+    before = int(sql(f"SELECT heap_blks_read {statistics}"))
+    figures = throughput(stack, contender, data, {})
+    pages = "(pg_relation_size(relid) / 8192.0)"
+    read = sql(f"SELECT (heap_blks_read - {before}) / {pages} {statistics}")
+    return figures | {"times_read": float(read)}
+
+
+def many_tables(stack: Stack, contender: Contender, data: Dataset) -> Figures:
+    """Times a snapshot of all tables from the launch, by the topic of the one that is read last."""
+    with stack.trial() as name:
+        target = [f"--topic={stack.topic(name, data.table)}", f"--events={data.rows}"]
+        arguments = [*target, "--from-launch", *stack.process_arguments]
+        with (
+            stack.watcher("watch", *arguments) as watcher,
+            start(contender, name, data, {}) as running,
+        ):
+            watcher.tell(str(running.pid))
+            figures = watcher.result(running.check)
+            figures["peak_mb"] = peak_memory_mb(running.pid)
+            records = stack.tool("count", f"{name}.")["records"]
+        if records != data.rows * data.tables:
+            raise BenchError(f"the topics hold {records} records")
+        return figures
+
+
 def verify(stack: Stack, pgwake: Pgwake, data: Dataset) -> Figures:
     """Times a comparison of the table with the topic that its snapshot has just filled."""
     with stack.trial() as name:
@@ -66,19 +100,21 @@ def verify(stack: Stack, pgwake: Pgwake, data: Dataset) -> Figures:
 
 
 def limit(
-    stack: Stack, data: Dataset, reader: str, pace: list[str], *, floor: bool
+    stack: Stack, data: Dataset, reader: str, pace: list[str], host: str, *, floor: bool
 ) -> Figures:
     with stack.trial() as name:
         arguments = [f"--events={data.rows}", *stack.process_arguments]
         if floor:
             arguments.append(f"--topic={stack.topic(name, data.table)}")
             arguments.append(f"--specimens={specimens(stack, data)}")
-        source = [data.table]
+        source = [
+            f"(TABLE {data.table})" if data.workload == "partitions" else data.table
+        ]
         if data.backlog:
             data.backlog.copy_to(name)
             source = [name, data.schema]
             source += [data.backlog.end_lsn] if reader == "peek" else pace
-        return stack.tool("limit", *arguments, reader, *source)
+        return stack.tool("limit", *arguments, reader, *source, PGHOST=host)
 
 
 def writer_arguments(stack: Stack, name: str, live: Dataset) -> list[str]:
@@ -105,13 +141,14 @@ def latency(
 
 
 def latency_during_snapshot(
-    stack: Stack, contender: Contender, live: Dataset, big: Dataset
+    stack: Stack, contender: Contender, live: Dataset, big: Dataset, host: str
 ) -> Figures:
     sql(f"TRUNCATE {live.table}")
     with stack.trial() as name:
         tables = f"{live.table},{big.table}"
         sql(f"CREATE PUBLICATION {name} FOR TABLE {tables}")
         settings = {"publication.name": name, "table.include.list": tables}
+        settings["database.hostname"] = host
         topic = stack.topic(name, big.table)
         window = [f"--during={topic}", f"--rows={big.rows}"]
         with (

@@ -1,14 +1,15 @@
 """The parts of the benchmark: what each loads, and which series take turns on it."""
 
+import os
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, cached_property, partial
 
 from . import measure
-from .connectors import Debezium, Pgwake, Settings
+from .connectors import Contender, Debezium, Pgwake, Settings
 from .results import Results, contender_of
-from .stack import BenchError, Figures, Stack, say
+from .stack import BenchError, Figures, Stack, cold_server, environment, say
 from .workloads import Dataset, Loader
 
 # Sizes as fractions of --rows, chosen for the time that Debezium takes.
@@ -22,7 +23,13 @@ SHARES = {
     "keyless-backlog": 0.2,
     "uuid-backlog": 0.2,
     "wide-backlog": 0.01,
+    "far-snapshot": 1.0,
+    "far-backlog": 0.5,
+    "partitions-snapshot": 0.4,
+    "partitions-backlog": 0.2,
 }
+TABLES = 3000
+TABLE_ROWS = 20
 WARM_UP_SHARE = 0.15
 WARM_UP_SECONDS = 20
 SCALE = 10
@@ -36,9 +43,15 @@ DEFAULT_PARTS = [
     "pgbench-backlog",
     "uuid-snapshot",
     "wide-snapshot",
+    "far-snapshot",
+    "far-latency",
+    "cold-snapshot",
+    "partitions-snapshot",
+    "tables-latency",
 ]
-PARTS = [*DEFAULT_PARTS, "keyless-backlog", "uuid-backlog", "wide-backlog", "scale"]
-PARTS += ["verify", "verify-large"]
+PARTS = [*DEFAULT_PARTS, "keyless-backlog", "uuid-backlog", "wide-backlog"]
+PARTS += ["far-backlog", "partitions-backlog", "tables-snapshot"]
+PARTS += ["scale", "verify", "verify-large"]
 
 # Data sets and workers are made on first use, so that a series which is skipped costs nothing.
 Data = Callable[[], Dataset]
@@ -65,11 +78,16 @@ class Bench:
         *,
         as_backlog: bool = False,
         transaction_rows: int = 1000,
+        tables: int = 1,
     ) -> Data:
         @cache
         def load() -> Dataset:
             data = self.loader.load(
-                workload, rows, as_backlog=as_backlog, transaction_rows=transaction_rows
+                workload,
+                rows,
+                as_backlog=as_backlog,
+                transaction_rows=transaction_rows,
+                tables=tables,
             )
             scope.callback(data.drop)
             return data
@@ -121,33 +139,36 @@ class Bench:
     def time_pgwake(self, data: Data, settings: Settings) -> Figures:
         return measure.throughput(self.stack, self.pgwake, data(), settings)
 
-    def time_limit(self, data: Data, reader: str, *, floor: bool) -> Figures:
+    def time_limit(self, data: Data, reader: str, host: str, *, floor: bool) -> Figures:
         if floor and not measure.specimens(self.stack, data()).exists():
             self.time_pgwake(data, {})
         pace = [
             f"--receive-buffer={self.options.stream_buffer}",
             f"--pause-ms={self.options.stream_pause}",
         ]
-        return measure.limit(self.stack, data(), reader, pace, floor=floor)
+        return measure.limit(self.stack, data(), reader, pace, host, floor=floor)
 
     def throughput(self, part: str, scope: ExitStack) -> None:
         workload, kind = part.split("-")
         rows, is_backlog = self.rows(SHARES[part]), kind == "backlog"
+        host = os.environ["FAR_PGHOST" if workload == "far" else "PGHOST"]
+        workload = "orders" if workload == "far" else workload
         data = self.data(scope, workload, rows, as_backlog=is_backlog)
-        if part == "orders-snapshot":
+        if workload == "orders" and not is_backlog:
             data = self.orders
+        settings = {"database.hostname": host}
         series: Series = {
             "debezium": lambda: measure.throughput(
-                self.stack, self.debezium, data(), {}
+                self.stack, self.debezium, data(), settings
             ),
-            "pgwake": partial(self.time_pgwake, data, {}),
+            "pgwake": partial(self.time_pgwake, data, settings),
         }
         if not is_backlog:
             series["pgwake-incremental"] = partial(
-                self.time_pgwake, data, measure.INCREMENTAL
+                self.time_pgwake, data, measure.INCREMENTAL | settings
             )
         for reader in ("stream", "peek") if is_backlog else ("copy",):
-            read = partial(self.time_limit, data, reader)
+            read = partial(self.time_limit, data, reader, host)
             series[reader] = partial(read, floor=False)
             series[f"{reader}-floor"] = partial(read, floor=True)
         self.take_turns(part, rows, series)
@@ -164,7 +185,7 @@ class Bench:
             "debezium": lambda: measure.latency(stack, self.debezium, live(), seconds),
             "pgwake": lambda: measure.latency(stack, self.pgwake, live(), seconds),
             "pgwake-during-snapshot": lambda: measure.latency_during_snapshot(
-                stack, self.pgwake, live(), self.orders()
+                stack, self.pgwake, live(), self.orders(), os.environ["PGHOST"]
             ),
         }
         self.take_turns("latency", seconds, series)
@@ -177,6 +198,56 @@ class Bench:
             ),
         }
         self.take_turns("latency", seconds, series)
+
+    def far_latency(self) -> None:
+        host = os.environ["FAR_PGHOST"]
+        series: Series = {
+            "pgwake-during-snapshot": lambda: measure.latency_during_snapshot(
+                self.stack, self.pgwake, self.live(), self.orders(), host
+            )
+        }
+        self.take_turns("far-latency", self.options.seconds, series)
+
+    def cold_snapshot(self, scope: ExitStack) -> None:
+        variables = cold_server()
+
+        def within(work: Callable[[], object]) -> None:
+            with environment(**variables):
+                work()
+
+        with environment(**variables):
+            stack = Stack(self.stack.folder).__enter__()
+            variables["PGDATABASE"] = stack.name
+        scope.callback(within, stack.__exit__)
+        load = cache(lambda: Loader(stack).load("uuid", self.options.rows))
+
+        def time(contender: Contender) -> Figures:
+            with environment(**variables):
+                return measure.cold_throughput(stack, contender, load())
+
+        series: Series = {
+            "debezium": lambda: time(self.debezium),
+            "pgwake": lambda: time(self.pgwake),
+        }
+        self.take_turns("cold-snapshot", self.options.rows, series)
+
+    def tables_snapshot(self, scope: ExitStack) -> None:
+        data = self.data(scope, "tables", TABLE_ROWS, tables=TABLES)
+        series: Series = {
+            "debezium": lambda: measure.many_tables(self.stack, self.debezium, data()),
+            "pgwake": lambda: measure.many_tables(self.stack, self.pgwake, data()),
+        }
+        self.take_turns("tables-snapshot", TABLES * TABLE_ROWS, series)
+
+    def tables_latency(self, scope: ExitStack) -> None:
+        data, seconds = (
+            self.data(scope, "tables", 0, tables=TABLES),
+            self.options.seconds,
+        )
+        series: Series = {
+            "pgwake": lambda: measure.latency(self.stack, self.pgwake, data(), seconds)
+        }
+        self.take_turns("tables-latency", seconds, series)
 
     def idle(self) -> None:
         stack, live, seconds = self.stack, self.live, self.options.seconds
@@ -222,6 +293,14 @@ class Bench:
         with ExitStack() as scope:
             if part == "latency":
                 self.latency(scope)
+            elif part == "far-latency":
+                self.far_latency()
+            elif part == "cold-snapshot":
+                self.cold_snapshot(scope)
+            elif part == "tables-snapshot":
+                self.tables_snapshot(scope)
+            elif part == "tables-latency":
+                self.tables_latency(scope)
             elif part == "idle":
                 self.idle()
             elif part.startswith("verify"):

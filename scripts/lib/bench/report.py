@@ -1,9 +1,10 @@
 """The medians and the targets, as Markdown."""
 
-from .results import Results, cpu_micros, field, rate
+from .results import Results, cpu_micros, field, rate, rate_from_launch
 from .targets import OTHER_WORKLOADS, ratio, verdicts
 
 COMPARED = ["orders-snapshot", "keyless-snapshot", "orders-backlog", *OTHER_WORKLOADS]
+LATENCIES = ["latency", "far-latency", "tables-latency"]
 LABELS = {
     "debezium": "Debezium",
     "debezium-no-transactions": "Debezium, no transactions",
@@ -38,6 +39,8 @@ def throughput_row(results: Results, part: str, series: str) -> list[str]:
     row = [part, LABELS[series], number(runs[0]["size"]), str(len(runs)), number(ours)]
     row.append(f"{number(rates[0])} to {number(rates[-1])}")
     row.append(number(ratio(ours, results.median(part, "debezium", rate)), 1))
+    launched = (results.median(part, s, rate_from_launch) for s in (series, "debezium"))
+    row.append(number(ratio(*launched), 1))
     for process in ("connector", "postgres", "broker"):
         row.append(number(results.median(part, series, cpu_micros(process)), 1))
     for name, digits in (("peak_mb", 0), ("startup_seconds", 1), ("record_bytes", 0)):
@@ -48,7 +51,7 @@ def throughput_row(results: Results, part: str, series: str) -> list[str]:
 
 def plain_rows(results: Results, part: str, digits: dict[str, int]) -> list[list[str]]:
     return [
-        [LABELS[series], str(len(results.runs(part, series)))]
+        [part, LABELS[series], str(len(results.runs(part, series)))]
         + [number(results.median(part, series, field(n)), d) for n, d in digits.items()]
         for series in results.series(part)
     ]
@@ -66,19 +69,19 @@ def markdown(results: Results) -> str:
         *dict.fromkeys(f"{line['machine']}\n" for line in results.lines),
         table(
             "Throughput",
-            "Part | Contender | Events | Runs | Events/s | Range | × Debezium"
+            "Part | Contender | Events | Runs | Events/s | Range | × Debezium | From the launch"
             " | Own CPU, µs/event | PostgreSQL's | Broker's | Peak MB | Start-up, s"
             " | Bytes/record",
             throughput,
         ),
         table(
             "Commit to consumer",
-            "Contender | Runs | p50, ms | p99, ms | Longest, ms | Transactions/s",
-            plain_rows(results, "latency", latency),
+            "Part | Contender | Runs | p50, ms | p99, ms | Longest, ms | Transactions/s",
+            [row for part in LATENCIES for row in plain_rows(results, part, latency)],
         ),
         table(
             "Idle",
-            "Contender | Runs | % of a core",
+            "Part | Contender | Runs | % of a core",
             plain_rows(results, "idle", {"core_percent": 2}),
         ),
         table(

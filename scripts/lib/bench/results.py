@@ -22,6 +22,10 @@ def rate(line: Figures) -> float:
     return float(line["size"] / line["seconds"])
 
 
+def rate_from_launch(line: Figures) -> float:
+    return float(line["size"] / (line["seconds"] + line.get("startup_seconds", 0)))
+
+
 def field(name: str) -> Metric:
     return lambda line: float(line[name])
 
@@ -83,4 +87,4 @@ def summary(line: Figures) -> str:
     if "core_percent" in line:
         return f"{line['core_percent']:.2f}% of a core"
     cpu = (f"{name} {cpu_micros(name)(line):.1f}" for name in line["cpu_seconds"])
-    return f"{rate(line):,.0f} a second; µs of CPU each: {', '.join(cpu)}"
+    return f"{rate(line):,.0f} a second, {rate_from_launch(line):,.0f} from the launch; µs of CPU each: {', '.join(cpu)}"

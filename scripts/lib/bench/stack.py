@@ -34,10 +34,11 @@ def wait_until(what: str, test: Callable[[], bool], seconds: float = 120) -> Non
         time.sleep(0.1)
 
 
-def output(*command: str | Path, **variables: str) -> str:
+def output(*command: str | Path, input: str = "", **variables: str) -> str:
     done = subprocess.run(
         command,
         env=os.environ | variables,
+        input=input,
         capture_output=True,
         text=True,
         check=False,
@@ -63,6 +64,24 @@ def drop_slots(pattern: str) -> None:
         lambda: sql(f"SELECT count(*) {slots} AND active") == "0",
     )
     sql(f"SELECT pg_drop_replication_slot(slot_name) {slots}")
+
+
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def cold_server() -> dict[str, str]:
+    """The variables that lead to the PostgreSQL with small buffers and direct I/O."""
+    lines = os.environ["COLD_SERVER"].replace("export ", "").splitlines()
+    pairs = (line.partition("=") for line in lines)
+    return {key: value for key, _, value in pairs if key in ("PGPORT", "PGPASSWORD")}
 
 
 class Watcher:
@@ -101,7 +120,7 @@ class Stack:
         data = Path(sql("SHOW data_directory"))
         pid_files = {
             "postgres": data / "postmaster.pid",
-            "broker": data.parents[1] / "kafka.pid",
+            "broker": Path(os.environ["PGWAKE_STACK"]) / "kafka.pid",
         }
         self.process_arguments = [
             f"--process={name}={path.read_text().split()[0]}"
@@ -132,8 +151,8 @@ class Stack:
         self.tool("create-topic", name)
         return name
 
-    def tool(self, *arguments: str) -> Figures:
-        return dict(json.loads(output(self.tools, *arguments)))
+    def tool(self, *arguments: str, **variables: str) -> Figures:
+        return dict(json.loads(output(self.tools, *arguments, **variables)))
 
     @contextmanager
     def watcher(self, *arguments: str) -> Iterator[Watcher]:

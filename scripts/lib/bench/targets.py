@@ -9,6 +9,7 @@ MEMORY_MB = 128
 # Peak memory differs by about this much between runs of one size.
 MEMORY_NOISE = 1.1
 MODES = {"pgwake": "", "pgwake-incremental": ", incremental"}
+TIMES_DEBEZIUM = {"orders-backlog": 8, "pgbench-backlog": 4, "cold-snapshot": 5}
 OTHER_WORKLOADS = [
     "pgbench-backlog",
     "uuid-snapshot",
@@ -16,6 +17,12 @@ OTHER_WORKLOADS = [
     "keyless-backlog",
     "uuid-backlog",
     "wide-backlog",
+    "far-snapshot",
+    "far-backlog",
+    "cold-snapshot",
+    "partitions-snapshot",
+    "partitions-backlog",
+    "tables-snapshot",
 ]
 
 
@@ -67,15 +74,49 @@ def throughput(results: Results) -> Iterator[Verdict]:
     for part in ("orders-snapshot", "keyless-snapshot"):
         copy = results.median(part, "copy", rate)
         for series, mode in MODES.items():
-            yield from speed(results, part, series, 8, 0.8)
+            yield from speed(results, part, series, 10, 0.9)
             share = ratio(results.median(part, series, rate), copy)
             yield from bound(f"{part}{mode}: rate", share, "× COPY", "at least", 0.5)
-    yield from speed(results, "orders-backlog", "pgwake", 4, 0.9)
-    for part in OTHER_WORKLOADS:
+    for part in ("orders-backlog", *OTHER_WORKLOADS):
         theirs = results.median(part, "debezium", rate)
         for series, mode in MODES.items():
             times = ratio(results.median(part, series, rate), theirs)
-            yield from bound(f"{part}{mode}: rate", times, "× Debezium", "at least", 1)
+            least = TIMES_DEBEZIUM.get(part, 1)
+            yield from bound(
+                f"{part}{mode}: rate", times, "× Debezium", "at least", least
+            )
+
+
+def production(results: Results) -> Iterator[Verdict]:
+    for series, mode in MODES.items():
+        pair = (
+            results.median(p, series, rate) for p in ("far-snapshot", "orders-snapshot")
+        )
+        yield from bound(
+            f"far-snapshot{mode}: rate", ratio(*pair), "× near", "at least", 0.8
+        )
+    for part, alone in (
+        ("latency", "orders-snapshot"),
+        ("far-latency", "far-snapshot"),
+    ):
+        beside = results.median(
+            part,
+            "pgwake-during-snapshot",
+            lambda line: float(line["commits"] / line["commits_per_second"]),
+        )
+        share = ratio(
+            results.median(alone, "pgwake-incremental", field("seconds")), beside
+        )
+        yield from bound(
+            f"{alone} beside a stream: rate", share, "× alone", "at least", 0.5
+        )
+    read = results.median("cold-snapshot", "pgwake", field("times_read"))
+    yield from bound("cold-snapshot: pages read", read, "× the table", "at most", 2)
+    pair = (
+        results.median(p, "pgwake", field("p99_ms"))
+        for p in ("tables-latency", "latency")
+    )
+    yield from bound("p99, 3,000 tables", ratio(*pair), "× one table", "at most", 2)
 
 
 def footprint(results: Results) -> Iterator[Verdict]:
@@ -145,5 +186,5 @@ def verify(results: Results) -> Iterator[Verdict]:
 
 
 def verdicts(results: Results) -> list[Verdict]:
-    judges = (throughput, footprint, latency, scale, verify)
+    judges = (throughput, production, footprint, latency, scale, verify)
     return [verdict for judge in judges for verdict in judge(results)]

@@ -24,15 +24,26 @@ class Dataset:
     schema: str
     rows: int
     backlog: Backlog | None
+    # With `orders`. Each has as many rows.
+    tables: int = 1
 
     @property
     def table(self) -> str:
         return f"{self.schema}.orders"
 
+    @property
+    def names(self) -> list[str]:
+        return [*(f"{self.schema}.copy_{n}" for n in range(1, self.tables)), self.table]
+
     def drop(self) -> None:
         if self.backlog:
             drop_slots(self.backlog.slot)
-        sql(f"DROP PUBLICATION {self.schema}; DROP SCHEMA {self.schema} CASCADE")
+        sql(f"DROP PUBLICATION {self.schema}")
+        # One transaction could not lock thousands of tables.
+        listed = f"""SELECT 'DROP TABLE ' || oid::regclass FROM pg_class
+            WHERE relkind = 'r' AND relnamespace = '{self.schema}'::regnamespace"""
+        psql("-f", "-", input=f"SET synchronous_commit = off; {listed} \\gexec")
+        sql(f"DROP SCHEMA {self.schema} CASCADE")
 
 
 class Loader:
@@ -47,16 +58,22 @@ class Loader:
         *,
         as_backlog: bool = False,
         transaction_rows: int = 1000,
+        tables: int = 1,
     ) -> Dataset:
         schema = f"set{next(self.numbers):03}"
         options = f"-c search_path={schema} -c synchronous_commit=off"
         sql(f"CREATE SCHEMA {schema}")
         psql("-v", "rows=0", "-f", DATA / "orders.sql", PGOPTIONS=options)
-        if workload in ("keyless", "uuid", "wide"):
-            psql("-f", DATA / f"{workload}.sql", PGOPTIONS=options)
-        sql(f"CREATE PUBLICATION {schema} FOR TABLE {schema}.orders")
+        if workload in ("keyless", "uuid", "wide", "partitions", "tables"):
+            sizes = ["-v", f"rows={rows}", "-v", f"tables={tables}"]
+            psql(*sizes, "-f", DATA / f"{workload}.sql", PGOPTIONS=options)
+        empty = Dataset(workload, schema, 0, None, tables)
+        psql(
+            input=f"CREATE PUBLICATION {schema} FOR TABLE {', '.join(empty.names)}"
+            f" WITH (publish_via_partition_root = {workload == 'partitions'})"
+        )
         if rows == 0:
-            return Dataset(workload, schema, 0, None)
+            return empty
 
         say(f"loading {rows:,} rows of {workload}")
         slot = f"{self.stack.name}_{schema}"
@@ -70,9 +87,9 @@ class Loader:
             psql("-c", insertion(rows, transaction_rows), PGOPTIONS=options)
         end_lsn = sql("SELECT pg_current_wal_insert_lsn()")
         # Otherwise both would come by themselves, in the middle of a measurement.
-        psql("-c", f"VACUUM (FREEZE, ANALYZE) {schema}.orders", "-c", "CHECKPOINT")
+        psql("-c", "VACUUM (FREEZE, ANALYZE)", "-c", "CHECKPOINT")
         backlog = Backlog(slot, end_lsn) if as_backlog else None
-        return Dataset(workload, schema, rows, backlog)
+        return Dataset(workload, schema, rows, backlog, tables)
 
 
 def insertion(rows: int, step: int) -> str:

@@ -94,6 +94,7 @@ impl Driver {
         let input = match what {
             Move::Wal => {
                 let (frames, behind) = (rng.random_range(1..12), if rng.random() { 0 } else { 5_000_000 });
+                self.sender.iter_mut().filter(|_| rng.random_ratio(1, 20)).for_each(Sender::change_over);
                 self.sender.as_mut().map(|sender| Input::Wal(sender.block(database, frames, behind)))
             }
             Move::Query | Move::BackgroundQuery => {

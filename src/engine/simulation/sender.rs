@@ -20,6 +20,11 @@ impl Sender {
         Self { position, described: BTreeMap::new(), frames: VecDeque::new() }
     }
 
+    /// From the stream to SQL or back: between two transactions, a new decoder describes each table again.
+    pub fn change_over(&mut self) {
+        self.described.clear();
+    }
+
     pub fn has_more(&self, database: &Database) -> bool {
         !self.frames.is_empty() || self.position < database.flushed
     }

@@ -10,16 +10,20 @@ use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::connect::SESSION;
 use super::login::{Login, Socket, with_remedy};
-use super::pace::Pace;
 use super::report::{Report, from_response};
 use super::{ConnectionFactory, literal};
 use crate::error::{Error, Result, fatal, transient};
 use crate::model::{Lsn, quote};
 use crate::wire::stream;
 pub use replay::{Step, Stretch};
+
+/// How long the old WAL sender may take to notice that its client has gone.
+const RELEASE: Duration = Duration::from_secs(10);
+const MOMENT: Duration = Duration::from_millis(100);
 
 pub(super) fn broken(error: std::io::Error) -> Error {
     transient!("the replication connection to PostgreSQL failed: {error}")
@@ -28,7 +32,6 @@ pub(super) fn broken(error: std::io::Error) -> Error {
 pub struct Replication {
     pub(super) socket: Box<dyn Socket>,
     pub(super) input: BytesMut,
-    pub(super) pace: Pace,
     /// The server's patience with a silent client, and pgwake's with a silent server.
     pub(super) silence: Duration,
     pub(super) factory: ConnectionFactory,
@@ -60,9 +63,9 @@ impl Replication {
     }
 
     async fn open(factory: &ConnectionFactory) -> Result<Self> {
-        let Login { socket, input, tuned: pace, .. } = Login::open(&factory.endpoint, true, Pace::of).await?;
+        let Login { socket, input, .. } = Login::open(&factory.endpoint, true).await?;
         let silence = factory.endpoint.database.silence;
-        let mut this = Self { socket, input, pace, silence, factory: factory.clone(), backend: 0 };
+        let mut this = Self { socket, input, silence, factory: factory.clone(), backend: 0 };
         this.results().await.map_err(with_remedy)?;
         // A warning is all that tells of changes that the server has skipped.
         let settings = format!("SET client_min_messages = warning; SET wal_sender_timeout = {}", silence.as_millis());
@@ -71,7 +74,7 @@ impl Replication {
         Ok(this)
     }
 
-    async fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {
+    pub(super) async fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {
         let mut out = BytesMut::new();
         write(&mut out).map_err(|error| fatal!("a name in the configuration cannot be sent to PostgreSQL: {error}"))?;
         self.socket.write_all(&out).await.map_err(broken)
@@ -96,7 +99,7 @@ impl Replication {
     }
 
     /// Reads up to ReadyForQuery or the start of streaming, and gives the first row.
-    async fn results(&mut self) -> Result<Vec<String>> {
+    pub(super) async fn results(&mut self) -> Result<Vec<String>> {
         let (mut row, mut failure) = (Vec::new(), None);
         loop {
             match self.peek().await {
@@ -130,14 +133,32 @@ impl Replication {
         transient!("PostgreSQL has been silent on the replication connection for {} seconds", self.silence.as_secs())
     }
 
-    async fn query(&mut self, command: &str) -> Result<Vec<String>> {
+    pub(super) async fn query(&mut self, command: &str) -> Result<Vec<String>> {
         let silence = self.silence.max(Duration::from_secs(10));
-        tokio::time::timeout(silence, self.long_query(command)).await.unwrap_or_else(|_| Err(self.silent()))
+        timeout(silence, self.long_query(command)).await.unwrap_or_else(|_| Err(self.silent()))
     }
 
     async fn long_query(&mut self, command: &str) -> Result<Vec<String>> {
         self.send(|out| frontend::query(command, out)).await?;
         self.results().await
+    }
+
+    /// A connection that has streamed cannot stream again. Returns once the old sender has let go of its slot.
+    pub(super) async fn reconnect(&mut self) -> Result<()> {
+        let (factory, deadline) = (self.factory.clone(), Instant::now() + RELEASE);
+        let holds = format!("SELECT count(*) FROM pg_replication_slots WHERE active_pid = {}", self.backend);
+        let _ = timeout(MOMENT, self.socket.write_all(b"X\0\0\0\x04")).await;
+        let _ = timeout(MOMENT, self.socket.shutdown()).await;
+        *self = loop {
+            match Self::connect(&factory).await {
+                Err(error) if error.has_sqlstate("53300") && Instant::now() < deadline => sleep(MOMENT).await,
+                result => break result?,
+            }
+        };
+        while self.query(&holds).await? != ["0"] && Instant::now() < deadline {
+            sleep(MOMENT / 10).await;
+        }
+        Ok(())
     }
 
     pub async fn identify(&mut self) -> Result<System> {

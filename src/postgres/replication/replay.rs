@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Buf;
 use postgres_protocol::message::backend::Message as Backend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::{Replication, Report, broken};
 use crate::error::{Result, transient};
@@ -17,8 +17,6 @@ use crate::wire::stream::{self, Frame};
 
 /// How often the server is asked how far it has come.
 const PULSE: Duration = Duration::from_millis(100);
-/// How long the old WAL sender may take to notice that its client has gone.
-const RELEASE: Duration = Duration::from_secs(10);
 
 pub enum Step {
     Begin(Transaction),
@@ -113,24 +111,6 @@ impl Replication {
         }
         // A server that has failed says why in what is still to be read.
         let _ = timeout(PULSE, self.socket.write_all(&stream::status(Lsn(0), crate::clock::micros(), true))).await;
-        Ok(())
-    }
-
-    /// A connection that has streamed cannot stream again. Returns once the old sender has let go of its slot.
-    async fn reconnect(&mut self) -> Result<()> {
-        let (factory, deadline) = (self.factory.clone(), Instant::now() + RELEASE);
-        let holds = format!("SELECT count(*) FROM pg_replication_slots WHERE active_pid = {}", self.backend);
-        let _ = timeout(PULSE, self.socket.write_all(b"X\0\0\0\x04")).await;
-        let _ = timeout(PULSE, self.socket.shutdown()).await;
-        *self = loop {
-            match Self::connect(&factory).await {
-                Err(error) if error.has_sqlstate("53300") && Instant::now() < deadline => sleep(PULSE).await,
-                result => break result?,
-            }
-        };
-        while self.query(&holds).await? != ["0"] && Instant::now() < deadline {
-            sleep(PULSE / 10).await;
-        }
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use crate::model::{Lsn, MvccSnapshot, Oid, Table};
 use crate::postgres::catalog::{Candidate, apply_filter, set_types};
 use crate::unstreamed::definition::History;
 use crate::unstreamed::fingerprint::Fingerprint;
-use crate::wire::copy;
+use crate::wire::{copy, stream};
 
 #[derive(Deserialize)]
 pub struct Database {
@@ -65,15 +65,10 @@ impl Database {
     /// The messages as a WAL sender frames them, and a keepalive at the end of the log.
     pub fn frames(&self) -> Bytes {
         let mut frames = Vec::new();
-        let data =
-            self.messages.iter().map(|(lsn, text)| (b'w', *lsn, [vec![0; 16], hex::decode(text).unwrap()].concat()));
-        for (kind, lsn, rest) in data.chain([(b'k', self.now.0, vec![0; 9])]) {
-            frames.put_u8(b'd');
-            frames.put_u32(13 + rest.len() as u32);
-            frames.put_u8(kind);
-            frames.put_u64(lsn);
-            frames.extend(rest);
+        for (lsn, text) in &self.messages {
+            stream::put_data(&mut frames, Lsn(*lsn), 0, &hex::decode(text).unwrap());
         }
+        stream::put_keepalive(&mut frames, self.end());
         frames.into()
     }
 }

@@ -6,6 +6,7 @@ use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::{Result, env};
@@ -82,6 +83,23 @@ impl Ends {
     pub fn committed(&self) -> Result<u64> {
         self.end(&self.committed)
     }
+}
+
+pub fn count(prefix: &str) -> Result<u64> {
+    let consumer: BaseConsumer = consumer_settings("read_committed")?.set("enable.partition.eof", "true").create()?;
+    let (mut list, mut records) = (TopicPartitionList::new(), 0);
+    for topic in consumer.fetch_metadata(None, TIMEOUT)?.topics().iter().filter(|it| it.name().starts_with(prefix)) {
+        list.add_partition_offset(topic.name(), 0, Offset::Beginning)?;
+    }
+    consumer.assign(&list)?;
+    let mut open = list.count();
+    while open > 0 {
+        match consumer.poll(TIMEOUT).ok_or("the broker does not answer")? {
+            Err(KafkaError::PartitionEOF(_)) => open -= 1,
+            record => records += record.map(|_| 1)?,
+        }
+    }
+    Ok(records)
 }
 
 pub fn create_topic(name: &str) -> Result<()> {

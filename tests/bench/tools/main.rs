@@ -5,6 +5,7 @@
 
 mod check;
 mod cpu;
+mod delay;
 mod kafka;
 mod latency;
 mod limit;
@@ -36,6 +37,10 @@ enum Command {
     Latency(latency::Options),
     /// Measures the share of a core that a process uses.
     Load(cpu::Options),
+    /// Counts the committed records in the topics whose names start with a prefix.
+    Count { prefix: String },
+    /// Makes a link with a long round trip.
+    Delay(delay::Options),
 }
 
 fn env(name: &str) -> Result<String> {
@@ -61,6 +66,8 @@ fn run(command: Command) -> Result<Value> {
         Command::Limit(options) => limit::run(&options),
         Command::Latency(options) => latency::run(&options),
         Command::Load(options) => cpu::run(&options),
+        Command::Count { prefix } => kafka::count(&prefix).map(|records| json!({ "records": records })),
+        Command::Delay(options) => delay::run(&options),
     }
 }
 

@@ -8,7 +8,10 @@ use crate::wire::Wire;
 #[derive(clap::Subcommand)]
 pub enum Source {
     /// A text COPY.
-    Copy { table: String },
+    Copy {
+        /// Or a query in parentheses.
+        table: String,
+    },
     /// pgoutput on a replication connection.
     Stream {
         slot: String,

@@ -15,8 +15,8 @@ use crate::kafka::Ends;
 pub const PERIOD: Duration = Duration::from_millis(10);
 /// Markers take offsets too, so the expected offset may be reached with a last few records still to come.
 const SETTLE: Duration = Duration::from_millis(400);
-/// Covers the decoding of a very large transaction, which publishes nothing until its end.
-const STALL: Duration = Duration::from_secs(300);
+/// Covers the decoding of a very large transaction, which publishes nothing until its end, and thousands of tables.
+const STALL: Duration = Duration::from_secs(900);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,6 +24,9 @@ pub struct Options {
     topic: String,
     #[arg(long)]
     events: u64,
+    /// Starts the clock at the launch.
+    #[arg(long)]
+    from_launch: bool,
     #[command(flatten)]
     processes: Processes,
 }
@@ -38,7 +41,7 @@ pub fn run(options: &Options) -> Result<Value> {
 
     let launched = Instant::now();
     let mut started = launched;
-    while ends.written()? == 0 {
+    while !options.from_launch && ends.written()? == 0 {
         started = Instant::now();
         if launched.elapsed() > STALL {
             return Err(format!("nothing was written to {}", options.topic).into());

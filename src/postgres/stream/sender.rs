@@ -1,77 +1,32 @@
-//! A streaming replication connection. A task of its own reads ahead by a bounded amount, and keeps
-//! reporting to the server however long the reader of the stream takes.
+//! Reading the slot through a WAL sender, and reporting to it however long the reader of the stream takes.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use postgres_protocol::message::backend::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Task;
-use super::replication::{Replication, broken};
-use super::report::Report;
+use super::backlog::Backlog;
+use super::link::{BLOCK_BYTES, Link, room_for};
 use crate::error::{Error, Result, transient};
-use crate::metrics::Metrics;
 use crate::model::Lsn;
+use crate::postgres::Task;
+use crate::postgres::replication::{Replication, broken};
+use crate::postgres::report::Report;
+use crate::postgres::slot::Slot;
+use crate::wire::pgoutput;
 use crate::wire::stream::{self, Frame};
 
-const BLOCK_BYTES: usize = 256 << 10;
-/// Blocks read ahead. One that holds a larger message waits until all others are taken.
-const BLOCKS: usize = 8;
 /// Each confirmation may make the server write the slot to disk.
 const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
 /// A WAL sender that works for this long without a word shows in health.
 const LONG_WORK: Duration = Duration::from_secs(300);
+/// After this much has come, the server is asked how much more there is.
+const BUSY_BYTES: usize = 1 << 20;
 
-pub struct Stream {
-    blocks: mpsc::Receiver<Bytes>,
-    close: oneshot::Sender<()>,
-    pump: Task<Result<()>>,
-}
-
-impl Stream {
-    /// The slot is confirmed up to the value in `committed`, and never beyond.
-    pub fn new(
-        connection: Replication,
-        committed: watch::Receiver<Lsn>,
-        status_interval: Duration,
-        metrics: Arc<Metrics>,
-    ) -> Self {
-        let (sender, blocks) = mpsc::channel(BLOCKS);
-        let (close, closing) = oneshot::channel();
-        let interval = status_interval.min(connection.silence / 6).max(CONFIRM_PAUSE);
-        let pump = Pump {
-            connection,
-            committed,
-            interval,
-            confirmed: Lsn(0),
-            reported_at: Instant::now(),
-            asked: true,
-            metrics,
-        };
-        Self { blocks, close, pump: Task::spawn(tracing::Instrument::in_current_span(pump.run(sender, closing))) }
-    }
-
-    /// One or more whole CopyData frames. Cancel safe; not to be called again after an error.
-    pub async fn next(&mut self) -> Result<Bytes> {
-        match self.blocks.recv().await {
-            Some(block) => Ok(block),
-            None => Err(self.pump.join().await?.err().unwrap_or_else(ended)),
-        }
-    }
-
-    /// Confirms the last committed position, and waits briefly for the server to take it.
-    pub async fn close(mut self) {
-        if self.close.send(()).is_ok() {
-            let _ = tokio::time::timeout(Duration::from_secs(2), self.pump.join()).await;
-        }
-    }
-}
-
-fn ended() -> Error {
+pub fn ended() -> Error {
     transient!("PostgreSQL ended the replication stream")
 }
 
@@ -83,36 +38,95 @@ fn unpublished(report: &Report) -> Error {
     )
 }
 
-struct Pump {
-    connection: Replication,
-    committed: watch::Receiver<Lsn>,
+pub enum End {
+    Closed,
+    /// The slot is confirmed up to the link's position, and the connection is used up.
+    Behind,
+}
+
+pub struct Sender<'a> {
+    connection: &'a mut Replication,
+    link: &'a mut Link,
     interval: Duration,
     confirmed: Lsn,
     reported_at: Instant,
     /// The server wants a report.
     asked: bool,
-    metrics: Arc<Metrics>,
+    /// Since the backlog was last looked at.
+    bytes: usize,
+    /// The stream ends with the next commit, and then has ended.
+    is_leaving: bool,
+    has_left: bool,
 }
 
-impl Pump {
-    async fn run(mut self, blocks: mpsc::Sender<Bytes>, mut closing: oneshot::Receiver<()>) -> Result<()> {
-        let silence = self.connection.silence;
-        self.metrics.lock().is_connected = Some(true);
+impl<'a> Sender<'a> {
+    /// Streams from the link's position.
+    pub async fn start(connection: &'a mut Replication, link: &'a mut Link) -> Result<Self> {
+        let slot = &link.slot;
+        let started = connection.start(slot, &link.publication, link.position).await;
+        started.map_err(|error| error.context(format!("cannot stream from the slot {slot}")))?;
+        // Another consumer may have had the slot since it was checked, and the server would skip ahead in silence.
+        if Slot::find(&link.control, slot).await?.and_then(|slot| slot.confirmed) > Some(link.position) {
+            return Err(link.overtaken());
+        }
+        Ok(Self {
+            interval: link.status_interval.min(connection.silence / 6).max(CONFIRM_PAUSE),
+            confirmed: Lsn(0),
+            reported_at: Instant::now(),
+            asked: true,
+            bytes: 0,
+            is_leaving: false,
+            has_left: false,
+            connection,
+            link,
+        })
+    }
+
+    /// Takes nothing more from the stream, and confirms the position once Kafka has all before it.
+    pub async fn leave(mut self, closing: &mut oneshot::Receiver<()>) -> Result<End> {
+        let position = self.link.position;
+        loop {
+            let is_committed = async { self.link.committed.wait_for(|lsn| *lsn >= position).await.is_ok() };
+            tokio::select! {
+                _ = &mut *closing => return self.finish().await.map(|()| End::Closed),
+                waited = timeout(self.interval, is_committed) => match waited {
+                    Ok(true) => return self.finish().await.map(|()| End::Behind),
+                    Ok(false) => return self.finish().await.map(|()| End::Closed),
+                    Err(_) => self.report(false).await?,
+                }
+            }
+        }
+    }
+
+    pub async fn run(mut self, backlog: &mut Backlog, closing: &mut oneshot::Receiver<()>) -> Result<End> {
+        let (silence, blocks) = (self.connection.silence, self.link.blocks.clone());
+        let mut look = None::<Task<bool>>;
+        self.link.metrics.lock().is_connected = Some(true);
         let mut heard_at = Instant::now();
         // A sender says nothing while it replays a table's rewrite, so another connection asks what it is doing.
         let (mut question, mut seen_working_at) = (None::<Task<bool>>, heard_at);
         let mut ready = self.split()?;
         let mut sink_lives = true;
         loop {
-            let news = self.asked || *self.committed.borrow_and_update() != self.confirmed;
+            if self.has_left && ready.is_none() {
+                return self.leave(closing).await;
+            } else if self.bytes >= BUSY_BYTES && !self.is_leaving && look.is_none() {
+                self.bytes = 0;
+                look = backlog.look(self.link).map(Task::spawn);
+            }
+            let news = self.asked || *self.link.committed.borrow_and_update() != self.confirmed;
             let report_at = self.reported_at + if news { CONFIRM_PAUSE } else { self.interval };
-            let room = ready.as_ref().map_or(1, |block: &Bytes| (block.len() / BLOCK_BYTES).clamp(1, BLOCKS));
+            let room = ready.as_ref().map_or(1, room_for);
             tokio::select! {
                 biased;
-                _ = &mut closing => return self.finish().await,
+                _ = &mut *closing => return self.finish().await.map(|()| End::Closed),
+                Some(is_behind) = async { Some(look.as_mut()?.join().await) } => {
+                    look = None;
+                    self.is_leaving = is_behind?;
+                }
                 () = sleep_until(report_at) => {
                     let unheard = if ready.is_none() { heard_at.max(seen_working_at).elapsed() } else { Duration::ZERO };
-                    self.metrics.lock().is_connected = Some(unheard < silence * 2 / 3);
+                    self.link.metrics.lock().is_connected = Some(unheard < silence * 2 / 3);
                     if unheard < silence / 3 {
                         question = None;
                     } else if question.is_none() {
@@ -131,14 +145,15 @@ impl Pump {
                         return Err(self.connection.silent());
                     }
                 }
-                changed = self.committed.changed(), if !news && sink_lives => sink_lives = changed.is_ok(),
+                changed = self.link.committed.changed(), if !news && sink_lives => sink_lives = changed.is_ok(),
                 permits = blocks.reserve_many(room), if ready.is_some() => {
-                    let (Some(permit), Some(block)) = (permits.ok().and_then(|mut permits| permits.next()), ready.take()) else { return Ok(()) };
+                    let (Some(permit), Some(block)) = (permits.ok().and_then(|mut permits| permits.next()), ready.take()) else { return Ok(End::Closed) };
+                    self.bytes += block.len();
                     permit.send(block);
                     heard_at = Instant::now();
                     ready = self.split()?;
                 }
-                read = self.connection.pace.read(self.connection.socket.read_buf(&mut self.connection.input)), if ready.is_none() => {
+                read = self.connection.socket.read_buf(&mut self.connection.input), if ready.is_none() => {
                     if read.map_err(broken)? == 0 {
                         return Err(ended());
                     }
@@ -150,7 +165,7 @@ impl Pump {
     }
 
     fn note_long_work(&self, time: Duration) {
-        self.metrics.note_stall(format!(
+        self.link.metrics.note_stall(format!(
             "the WAL sender, the server process {}, has been at work for {} seconds without sending anything; see pg_stat_activity",
             self.connection.backend,
             time.as_secs()
@@ -161,12 +176,17 @@ impl Pump {
     fn split(&mut self) -> Result<Option<Bytes>> {
         let input = &mut self.connection.input;
         let mut end = 0;
-        loop {
+        while !self.has_left {
             match stream::header(&input[end..])? {
                 Some((b'd', length)) if end + length <= input.len() => {
-                    if input.get(end + 5) == Some(&b'k') {
-                        self.asked |=
-                            matches!(stream::frame(&input[end..])?.0, Frame::Keepalive { wants_reply: true, .. });
+                    match stream::frame(&input[end..])?.0 {
+                        Frame::Keepalive { wants_reply, .. } => self.asked |= wants_reply,
+                        Frame::Data { message, .. } => {
+                            if let Some(commit_end) = pgoutput::commit_end(message) {
+                                self.link.position = commit_end;
+                                self.has_left = self.is_leaving;
+                            }
+                        }
                     }
                     end += length;
                 }
@@ -192,10 +212,11 @@ impl Pump {
                 }
             }
         }
+        Ok((end > 0).then(|| input.split_to(end).freeze()))
     }
 
     async fn report(&mut self, wants_reply: bool) -> Result<()> {
-        self.confirmed = *self.committed.borrow();
+        self.confirmed = *self.link.committed.borrow();
         (self.reported_at, self.asked) = (Instant::now(), false);
         let status = stream::status(self.confirmed, crate::clock::micros(), wants_reply);
         self.connection.socket.write_all(&status).await.map_err(broken)
@@ -205,6 +226,9 @@ impl Pump {
     async fn finish(mut self) -> Result<()> {
         self.report(false).await?;
         self.connection.socket.write_all(b"X\0\0\0\x04").await.map_err(broken)?;
-        tokio::io::copy(&mut self.connection.socket, &mut tokio::io::sink()).await.map(drop).map_err(broken)
+        let (silence, mut nowhere) = (self.connection.silence, tokio::io::sink());
+        // The server resets the connection if it ends with input unread.
+        let _ = timeout(silence, tokio::io::copy(&mut self.connection.socket, &mut nowhere)).await;
+        Ok(())
     }
 }
