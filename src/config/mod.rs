@@ -10,6 +10,7 @@ mod database;
 pub mod definition;
 mod events;
 pub mod file;
+mod filter;
 mod jaas;
 mod layers;
 mod pattern;

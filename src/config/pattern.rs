@@ -28,7 +28,12 @@ impl Backtracking {
 #[derive(Clone, Debug)]
 pub struct Pattern {
     source: String,
-    regex: Regex,
+    /// As the engine takes it.
+    wrapped: String,
+    /// Compiled on first use if the pattern is `plain`, since a list may name thousands of tables.
+    regex: OnceLock<Option<Regex>>,
+    /// Each character in lower case, or `None` for a dot, if the pattern is no more than that and ignores case.
+    plain: Option<Vec<Option<char>>>,
     /// The option that holds it, and where its failure is kept.
     option: Option<(String, Backtracking)>,
 }
@@ -50,11 +55,20 @@ impl Pattern {
             rest = after;
         }
         translated += rest;
-        // Alone first: a stray parenthesis could pair with those of the wrapper.
-        Regex::new(&translated)
-            .and_then(|_| Regex::new(&format!(r"\A(?{flags}:{translated})\z")))
-            .map(|regex| Self { source: source.into(), regex, option: None })
-            .map_err(|error| format!("{source:?} is not a regular expression: {error}"))
+        let (wrapped, plain) = (format!(r"\A(?{flags}:{translated})\z"), plain(&translated).filter(|_| flags == "i"));
+        let this = Self { source: source.into(), wrapped, regex: OnceLock::new(), plain, option: None };
+        if this.plain.is_none() {
+            // Alone first: a stray parenthesis could pair with those of the wrapper.
+            let regex = Regex::new(&translated).and_then(|_| Regex::new(&this.wrapped));
+            let _ = this
+                .regex
+                .set(Some(regex.map_err(|error| format!("{source:?} is not a regular expression: {error}"))?));
+        }
+        Ok(this)
+    }
+
+    fn regex(&self) -> Option<&Regex> {
+        self.regex.get_or_init(|| Regex::new(&self.wrapped).ok()).as_ref()
     }
 
     pub fn source(&self) -> &str {
@@ -67,16 +81,34 @@ impl Pattern {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        self.attempt(|regex| regex.is_match(name).ok()) == Some(true)
+        self.answer(name) == Some(true)
+    }
+
+    pub(super) fn plain(&self) -> Option<&[Option<char>]> {
+        self.plain.as_deref()
+    }
+
+    /// `None` if the backtracking limit has been reached.
+    pub(super) fn answer(&self, name: &str) -> Option<bool> {
+        let Some(plain) = &self.plain else { return self.attempt(|regex| regex.is_match(name).ok()) };
+        let mut name = name.chars();
+        let fits = |wanted: &Option<char>| {
+            name.next().is_some_and(|c| wanted.map_or(c != '\n', |it| it == c.to_ascii_lowercase()))
+        };
+        Some(plain.iter().all(fits) && name.next().is_none())
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.option.as_ref().is_some_and(|(_, backtracking)| backtracking.0.get().is_some())
     }
 
     /// `None` if there is no answer.
     fn attempt<T>(&self, search: impl FnOnce(&Regex) -> Option<T>) -> Option<T> {
         // Each further failure would take as long as the first.
-        if self.option.as_ref().is_some_and(|(_, backtracking)| backtracking.0.get().is_some()) {
+        if self.has_failed() {
             return None;
         }
-        let answer = search(&self.regex);
+        let answer = self.regex().and_then(search);
         if answer.is_none() {
             // The text may come from a row, so it is not shown.
             let why = format!(
@@ -90,6 +122,19 @@ impl Pattern {
         }
         answer
     }
+}
+
+fn plain(pattern: &str) -> Option<Vec<Option<char>>> {
+    let (mut chars, mut plain) = (pattern.chars(), Vec::new());
+    while let Some(c) = chars.next() {
+        plain.push(match c {
+            '.' => None,
+            '\\' => Some(chars.next().filter(|next| ".$".contains(*next))?),
+            _ if c.is_ascii_alphanumeric() || "_-".contains(c) => Some(c.to_ascii_lowercase()),
+            _ => return None,
+        });
+    }
+    Some(plain)
 }
 
 /// Splits a list of patterns at the commas that are not part of one.
@@ -116,25 +161,6 @@ pub fn split(list: &str) -> Vec<String> {
     items.iter().chain([&item]).map(|item| item.trim().to_string()).filter(|item| !item.is_empty()).collect()
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Filter {
-    pub include: Vec<Pattern>,
-    pub exclude: Vec<Pattern>,
-}
-
-impl Filter {
-    pub fn admits(&self, name: &str) -> bool {
-        let answer = |pattern: &Pattern| pattern.attempt(|regex| regex.is_match(name).ok());
-        (self.include.is_empty() || self.include.iter().any(|pattern| pattern.matches(name)))
-            && self.exclude.iter().all(|pattern| answer(pattern) == Some(false))
-    }
-
-    /// The same for filters that are written alike.
-    pub fn spelling(&self) -> String {
-        format!("{:?}", [&self.include, &self.exclude].map(|side| side.iter().map(Pattern::source).collect::<Vec<_>>()))
-    }
-}
-
 #[derive(Clone, Debug)]
 enum Piece {
     Text(char),
@@ -150,14 +176,15 @@ pub struct Rewrite {
 
 impl Rewrite {
     pub fn new(pattern: Pattern, replacement: &str) -> Result<Self, String> {
-        let groups = pattern.regex.captures_len();
+        let groups = pattern.regex().map_or(0, Regex::captures_len);
         let (mut pieces, mut chars) = (Vec::new(), replacement.chars().peekable());
         while let Some(c) = chars.next() {
             pieces.push(match c {
                 '\\' => Piece::Text(chars.next().ok_or("it ends in a backslash")?),
                 '$' if chars.next_if_eq(&'{').is_some() => {
                     let name: String = chars.by_ref().take_while(|&c| c != '}').collect();
-                    let group = pattern.regex.capture_names().position(|known| known == Some(&name));
+                    let group =
+                        pattern.regex().and_then(|regex| regex.capture_names().position(|it| it == Some(&name)));
                     Piece::Group(group.ok_or(format!("the pattern has no group named {name:?}"))?)
                 }
                 '$' => {

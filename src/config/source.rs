@@ -181,6 +181,11 @@ impl Capture {
 
 choice!(SnapshotMode { Initial = "initial", InitialOnly = "initial_only", NoData = "no_data" | "never", Always = "always", WhenNeeded = "when_needed" });
 
+choice!(ReadOrder { Auto = "auto", Key = "key", Block = "block" });
+
+/// The most readers that pgwake chooses by itself.
+const MOST_THREADS: usize = 4;
+
 pub(super) const SNAPSHOT: &[Decl] = &[
     one_of::<SnapshotMode>("snapshot.mode", "When tables are read."),
     decl(
@@ -190,7 +195,15 @@ pub(super) const SNAPSHOT: &[Decl] = &[
     ),
     decl("scan.incremental.snapshot.chunk.size", "8096", "Rows that a chunk aims for."),
     decl("incremental.snapshot.chunk.size", "", "The same, if the key above is not given."),
-    decl("snapshot.max.threads", "1", "Connections that read a table's chunks at once."),
+    decl(
+        "snapshot.max.threads",
+        "",
+        "Connections that read a table's chunks at once. By default one, and up to four while the server is what limits the rate.",
+    ),
+    one_of::<ReadOrder>(
+        "snapshot.read.order",
+        "Whether a table is [read by its key or as it lies on disk](snapshots.md#block-order), where both are possible.",
+    ),
     decl("snapshot.max.rows.per.second", "0", "Spares the server; 0 for no limit."),
     decl(
         "snapshot.lock.timeout.ms",
@@ -213,7 +226,10 @@ pub struct Snapshot {
     pub mode: SnapshotMode,
     pub incremental: bool,
     pub chunk_rows: u64,
+    /// The readers that a table starts with, and the most that it gets.
     pub threads: usize,
+    pub most_threads: usize,
+    pub order: ReadOrder,
     pub rows_per_second: Option<u64>,
     pub lock_timeout: Duration,
     pub tables: Filter,
@@ -238,11 +254,14 @@ impl Snapshot {
             }
             (table.replace('"', ""), query.into())
         };
+        let threads = scope.text("snapshot.max.threads").map(|_| scope.number("snapshot.max.threads", 1..=64) as usize);
         Self {
             mode: scope.choice("snapshot.mode"),
             incremental: scope.flag("scan.incremental.snapshot.enabled"),
             chunk_rows: scope.number(chunk_key, 1..=i64::from(i32::MAX)) as u64,
-            threads: scope.number("snapshot.max.threads", 1..=64) as usize,
+            threads: threads.unwrap_or(1),
+            most_threads: threads.unwrap_or(MOST_THREADS),
+            order: scope.choice("snapshot.read.order"),
             rows_per_second: Some(scope.number("snapshot.max.rows.per.second", 0..=i64::MAX) as u64)
                 .filter(|&rate| rate > 0),
             lock_timeout: scope.millis("snapshot.lock.timeout.ms"),

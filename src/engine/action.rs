@@ -12,9 +12,10 @@ use crate::model::checkpoint::{Bound, Checkpoint, Key};
 use crate::model::last_scan::PublicationOptions;
 use crate::model::rebuild::Permit;
 use crate::model::repair::{Comparison, RepairStep};
-use crate::model::{Lsn, MvccSnapshot, Oid, OwnedRow, PgType, ReadSnapshot, Table, TableName};
+use crate::model::{Leaf, Lsn, MvccSnapshot, Oid, PgType, ReadSnapshot, Table, TableName, Xid};
 use crate::record::Registration;
-use crate::snapshot::{Answers, ChunkKey, Chunks, CustomSql, RowKey};
+use crate::snapshot::blocks::Storage;
+use crate::snapshot::{Answers, ChunkKey, Chunks, CustomSql, RowKey, Selection};
 use crate::unstreamed::definition::{History, LabelWriters};
 use crate::unstreamed::fingerprint::{Fingerprint, Sample};
 use crate::wire::pgoutput::Relation;
@@ -80,10 +81,18 @@ pub enum Query {
     Writers(Reply<Writers>),
     /// Whether another session waits for a lock that this server process holds.
     IsWaitedFor(i32, Reply<bool>),
-    /// With the names that Type messages have given to the types of its columns.
-    Relation(Relation, BTreeMap<Oid, TableName>, Reply<Arc<RelationFacts>>),
+    Relation {
+        relation: Relation,
+        /// Those that Type messages have given to the types of its columns.
+        names: BTreeMap<Oid, TableName>,
+        /// What all its partitions are like, if that is known.
+        partitions: Option<Leaf>,
+        reply: Reply<Arc<RelationFacts>>,
+    },
     /// `None` if it has been dropped. With a query, also gives that query's columns.
     Table(Oid, Option<String>, Reply<Option<TableFacts>>),
+    /// Those that still exist.
+    Tables(Vec<Oid>, Reply<Vec<TableFacts>>),
     /// A position beyond every visible commit, which the stream is sure to reach.
     EndOfLog(Reply<Lsn>),
     /// Compares keys with bounds.
@@ -93,12 +102,12 @@ pub enum Query {
         bounds: Vec<Key>,
         reply: Reply<Answers>,
     },
-    /// The present values of these columns of the row, if it still exists.
+    /// The present values of these columns, for the first of these rows and perhaps more.
     Reselect {
         table: Box<Table>,
-        row: OwnedRow,
+        identities: Vec<Vec<String>>,
         columns: Vec<usize>,
-        reply: Reply<Option<Vec<Option<String>>>>,
+        reply: Reply<Reselected>,
     },
     /// The tables that are wanted and published.
     TableNames(Lane, Reply<Vec<(Oid, String)>>),
@@ -116,6 +125,9 @@ pub enum Query {
     TopicEnds(String, Reply<(Vec<i64>, Option<String>)>),
 }
 
+/// An MVCC snapshot that the values are no older than, and the values of each row that still exists.
+pub type Reselected = (MvccSnapshot, Vec<Option<Vec<Option<String>>>>);
+
 /// What today's catalog adds to a Relation message.
 #[derive(Default)]
 pub struct RelationFacts {
@@ -126,11 +138,13 @@ pub struct RelationFacts {
     pub beneath: BTreeMap<Oid, Arc<PgType>>,
 }
 
+#[derive(Default)]
 pub struct TableFacts {
     /// No newer than `table`.
     pub fingerprint: Fingerprint,
     pub table: Table,
     pub query_columns: Vec<String>,
+    pub storage: Storage,
 }
 
 pub struct CatalogScan {
@@ -176,6 +190,9 @@ pub enum ReaderRequest {
     ImportSnapshot(Reply<Lsn>),
     /// Whether each has rows, as far as the first that has.
     HasRows(Vec<(Oid, CustomSql)>, Reply<Vec<bool>>),
+    /// Reads small tables whole, under one snapshot, and keeps no lock. One that is large, or cannot be read at once,
+    /// is left out.
+    ReadAhead(Vec<Arc<Selection>>, Reply<BTreeMap<Oid, WholeTable>>),
     /// Locks the table, and gives the upper bounds of the round's chunks.
     Prepare(Chunks, Reply<Vec<Bound>>),
     TakeSnapshot(Reply<RoundSnapshot>),
@@ -189,8 +206,16 @@ pub enum ReaderRequest {
     Reset,
 }
 
+pub struct WholeTable {
+    pub opened: RoundSnapshot,
+    /// COPY output, in key order.
+    pub lines: Vec<u8>,
+}
+
 pub struct RoundSnapshot {
     pub snapshot: ReadSnapshot,
+    /// Every transaction before this had ended.
+    pub xmin: Xid,
     /// Every commit that the snapshot sees is durable, and lies before this.
     pub high_watermark: Lsn,
     /// The table as it is now, under the round's lock.

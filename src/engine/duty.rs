@@ -37,7 +37,17 @@ pub enum Duty {
     ReadNewTables,
     /// That holds under `no_data` too.
     ReadYoungTables,
+    /// A table that was read ahead keeps the transactions that it awaits.
+    KeepAwaitedForReadAhead,
+    /// Its rows are not published once a catalog scan has found it changed.
+    CheckReadAhead,
+    /// A table that has lost the slot's snapshot in the middle of its blocks goes on as upserts.
+    LeaveBlocks,
+    /// It then leaves out no row that has been moved to other files.
+    CompareFiles,
     /// The driver's own duties.
+    #[cfg(test)]
+    ResendChangedRows,
     #[cfg(test)]
     NoticeOutdatedSnapshot,
     #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Encodes events into the current batch, and asks for schema ids as schemas first occur.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::action::{Actions, Query};
@@ -38,6 +38,7 @@ pub struct Output {
     /// During a repair.
     watch: Option<Watch>,
     asked: BTreeMap<Registration, Awaited<Result<u32>>>,
+    awaits_schema: bool,
     rejected: BTreeMap<Registration, (Instant, Error)>,
     /// By id, so that a watch can read the keys.
     key_schemas: BTreeMap<u32, String>,
@@ -51,7 +52,18 @@ impl Output {
         dead_letters: Option<DeadLetters>,
     ) -> Self {
         let (batch, asked, rejected, key_schemas) = Default::default();
-        Self { encoder, batch, counts, published, dead_letters, watch: None, asked, rejected, key_schemas }
+        Self {
+            encoder,
+            batch,
+            counts,
+            published,
+            dead_letters,
+            watch: None,
+            awaits_schema: false,
+            asked,
+            rejected,
+            key_schemas,
+        }
     }
 
     pub fn encoder(&self) -> &Encoder {
@@ -78,6 +90,11 @@ impl Output {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.batch.size() >= BATCH_BYTES
+    }
+
+    /// Whether the last event has had to wait for the registry.
+    pub fn awaits_schema(&self) -> bool {
+        self.awaits_schema
     }
 
     pub fn take_batch(&mut self) -> Result<Batch> {
@@ -113,13 +130,17 @@ impl Output {
         actions: &mut Actions,
         now: Instant,
     ) -> Result<Emitted> {
+        self.awaits_schema = false;
         let (records, start) = (self.batch.len(), self.batch.bytes.len());
         let (unfit, placeholders) = (self.encoder.unfit_values, self.encoder.placeholders());
         while let Err(halt) = self.encoder.encode(plan, kind, event, &mut self.batch) {
             let failure = match halt {
                 Halt::Error(error) => error,
                 Halt::Register(wanted) => match self.register(wanted, actions, now) {
-                    None => return Ok(Emitted::AwaitsSchema),
+                    None => {
+                        self.awaits_schema = true;
+                        return Ok(Emitted::AwaitsSchema);
+                    }
                     Some(Ok(Ok(()))) => continue,
                     Some(Ok(Err(rejection))) => rejection.context(plan.origin()),
                     Some(Err(error)) => return Err(error.context(plan.origin())),
@@ -142,6 +163,17 @@ impl Output {
             self.batch.records().next_back().map_or(Ok(()), |record| watch.see(&record, &self.key_schemas))?;
         }
         Ok(Emitted::Done)
+    }
+
+    /// Asks at once for the ids that these tables' rows will need, one schema for each subject.
+    pub fn register_ahead<'a>(&mut self, plans: impl Iterator<Item = &'a Plan>, actions: &mut Actions) {
+        self.asked.retain(|_, answer| !answer.is_answered());
+        let mut subjects: BTreeSet<_> = self.asked.keys().map(|wanted| wanted.subject.clone()).collect();
+        for wanted in plans.flat_map(|plan| self.encoder.registrations(plan)) {
+            if !self.encoder.knows(&wanted) && subjects.insert(wanted.subject.clone()) {
+                self.asked.insert(wanted.clone(), actions.ask(|reply| Query::SchemaId(wanted, reply)));
+            }
+        }
     }
 
     /// `None` until the registry has answered. The inner error is its rejection of the schema.

@@ -78,10 +78,12 @@ fn resume(cx: &mut Context, oid: Oid, request: Request, progress: Progress, plan
     let keeps_stored = is_ahead && request.drops_changes || progress.key.is_empty();
     let key = chosen.filter(|key| !keeps_stored || key.signature() == progress.key);
     let key = key.unwrap_or_else(|| ChunkKey::from_signature(&progress.key));
-    let is_unordered = progress.unordered_rows_sent;
+    let (is_unordered, has_blocks) = (progress.unordered_rows_sent, progress.blocks.is_some());
     insert(cx, oid, request, progress);
     let is_kept = cx.snapshots.get_mut(oid).is_none_or(|snapshot| snapshot.set_key(key));
-    if is_unordered || !is_kept {
+    if is_unordered && has_blocks {
+        leave_blocks(cx, oid);
+    } else if is_unordered || !is_kept {
         start_over(cx, oid);
     }
 }
@@ -116,6 +118,20 @@ pub fn start_over(cx: &mut Context, oid: Oid) {
     if !is_upsert {
         cx.tables.diverge(oid, Divergence::ReadRestarted);
     }
+}
+
+/// Goes on by the key with a table whose slot's snapshot is lost in the middle of its blocks; see `snapshot::blocks`.
+pub fn leave_blocks(cx: &mut Context, oid: Oid) {
+    let Some(Progress { blocks, rows, .. }) = cx.snapshots.get(oid).map(|it| it.filter.progress.clone()) else {
+        return;
+    };
+    cx.snapshots.reset(oid, !Duty::LeaveBlocks.is_done());
+    let Some(TableSnapshot { name, request, filter, .. }) = cx.snapshots.get_mut(oid) else { return };
+    tracing::info!(table = %name, "{name}: the rest is read in key order, and rows that have changed meanwhile are sent again");
+    filter.progress.blocks = blocks;
+    filter.progress.rows = rows;
+    cx.commits.note_change();
+    cx.tables.edit(oid, |state| state.request = Some(request.clone()));
 }
 
 pub fn end(cx: &mut Context, oid: Oid) {

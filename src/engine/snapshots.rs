@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::duty::Duty;
 use crate::config;
 use crate::model::captured::Request;
 use crate::model::checkpoint::{Bound, Key, Progress};
@@ -11,6 +12,18 @@ use crate::snapshot::{ChunkKey, CustomSql, RowKey, Selection, SnapshotFilter};
 
 /// Blocking ones go first, then smaller ones, and then they go by name.
 type Order = (bool, u64, TableName, Oid);
+
+/// A table of about this size is worth reading together with others.
+pub const SMALL_BYTES: u64 = 512 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadAhead {
+    Possible,
+    /// Its rows may be older than the next MVCC snapshot that prunes its awaited transactions, so none does.
+    Held,
+    /// It has rounds of its own from here on.
+    Over,
+}
 
 /// The snapshot of one table, from its request until the stream has passed its last window.
 pub struct TableSnapshot {
@@ -26,6 +39,9 @@ pub struct TableSnapshot {
     /// Its rows are events, so none of its changes may be left to a snapshot.
     pub is_outbox: bool,
     pub has_rows: Option<bool>,
+    pub read_ahead: ReadAhead,
+    /// The server cannot sort it, so it is read in no order.
+    pub is_unsortable: bool,
     /// It waits until the stream is here, so that no older change follows its rows. `None` for the end of the log.
     pub after: Option<Lsn>,
     /// Since when no round of it could start, and why not.
@@ -47,6 +63,8 @@ impl TableSnapshot {
             is_upsert: false,
             is_outbox: false,
             has_rows: None,
+            read_ahead: if bytes <= SMALL_BYTES { ReadAhead::Possible } else { ReadAhead::Over },
+            is_unsortable: false,
             after: Some(Lsn(0)),
             obstacle: None,
             generation: 0,
@@ -182,6 +200,12 @@ impl Snapshots {
         self.queue.iter().filter_map(|(.., oid)| Some((*oid, self.tables.get(oid)?)))
     }
 
+    /// The same, from this table on.
+    pub fn from(&self, oid: Oid) -> impl Iterator<Item = (Oid, &TableSnapshot)> {
+        let queue = self.get(oid).into_iter().flat_map(|first| self.queue.range(&first.order..));
+        queue.filter_map(|(.., oid)| Some((*oid, self.tables.get(oid)?)))
+    }
+
     pub fn has_rows_left(&self) -> bool {
         self.tables.values().any(TableSnapshot::has_rows_left)
     }
@@ -205,7 +229,9 @@ impl Snapshots {
 
     /// For the offset. Those that have not begun are left out.
     pub fn progress(&self) -> BTreeMap<Oid, Progress> {
-        let has_begun = |it: &Progress| it.cursor != Bound::Start || it.unordered_rows_sent || it.window.is_some();
+        let has_begun = |it: &Progress| {
+            it.cursor != Bound::Start || it.unordered_rows_sent || it.window.is_some() || it.blocks.is_some()
+        };
         let begun = self.tables.iter().filter(|(_, snapshot)| has_begun(&snapshot.filter.progress));
         begun.map(|(oid, snapshot)| (*oid, snapshot.filter.progress.clone())).collect()
     }
@@ -232,6 +258,7 @@ impl Snapshots {
         snapshot.request.drops_changes = drops_changes;
         let progress = Progress { key: snapshot.key.signature(), ..Progress::default() };
         snapshot.filter = SnapshotFilter::new(progress, drops_changes);
+        snapshot.read_ahead = ReadAhead::Over;
         self.insert(oid, snapshot);
         self.get(oid)
     }
@@ -252,7 +279,8 @@ impl Snapshots {
     /// so its table keeps them.
     pub fn prune(&mut self, now: &MvccSnapshot) {
         for (oid, snapshot) in &mut self.tables {
-            if self.round != Some((*oid, Stage::Opening)) {
+            let is_held = snapshot.read_ahead == ReadAhead::Held && Duty::KeepAwaitedForReadAhead.is_done();
+            if self.round != Some((*oid, Stage::Opening)) && !is_held {
                 snapshot.filter.prune(now);
             }
         }

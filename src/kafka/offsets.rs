@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,14 @@ pub struct OffsetStore {
 
 /// `None` is a tombstone.
 type Stored = Option<Vec<u8>>;
+
+/// For each partition, what has not been read of it, and the latest of each page in the rest.
+type Pages = BTreeMap<i32, (Range<i64>, BTreeMap<Vec<u8>, Stored>)>;
+
+/// Where to read from next, when the records from `read_from` to `end` have not had a key.
+fn look_back(start: i64, read_from: i64, end: i64) -> i64 {
+    start.max(end - (end - read_from).saturating_mul(4).max(FIRST_LOOK_BACK))
+}
 
 impl OffsetStore {
     /// Its reads outwait the transaction of a killed connector, and fail on one that lasts longer.
@@ -128,7 +137,7 @@ impl OffsetStore {
         let (mut from, mut latest) = (end, None);
         while latest.is_none() && from > start {
             let until = from;
-            from = start.max(end - (end - from).saturating_mul(16).max(FIRST_LOOK_BACK));
+            from = look_back(start, from, end);
             self.read(partition, from..until, |record| {
                 if record.key() == Some(key.as_bytes()) {
                     let header = record.headers().into_iter().flat_map(Headers::iter).find(|it| it.key == SET_AT);
@@ -158,9 +167,25 @@ impl OffsetStore {
         Ok(found.into_iter().map(|(name, (_, stored))| (name, stored)).collect())
     }
 
-    fn page(&self, key: &str) -> Result<Stored> {
-        match self.latest_in_place(key)? {
-            Some((stored, _)) => Ok(stored),
+    /// One look back through each partition serves all pages.
+    fn page(&self, key: &str, prefix: &str, seen: &mut Pages) -> Result<Stored> {
+        let partition = partition_for(key.as_bytes(), self.ends.borrow().len());
+        let end = self.ends.borrow()[partition as usize];
+        let (unread, pages) = match seen.entry(partition) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert((self.settled_start(partition)?..end, BTreeMap::new())),
+        };
+        while !pages.contains_key(key.as_bytes()) && !unread.is_empty() {
+            let (from, mut older) = (look_back(unread.start, unread.end, end), BTreeMap::new());
+            self.read(partition, from..unread.end, |record| {
+                let key = record.key().filter(|key| key.starts_with(prefix.as_bytes()));
+                older.extend(key.map(|key| (Vec::from(key), record.payload().map(Vec::from))));
+            })?;
+            older.append(pages);
+            (*pages, unread.end) = (older, from);
+        }
+        match pages.remove(key.as_bytes()) {
+            Some(stored) => Ok(stored),
             None => Ok(self
                 .latest_anywhere(|other| (other == key.as_bytes()).then(String::new))?
                 .into_values()
@@ -189,14 +214,11 @@ impl OffsetStore {
         let mut attempt = 1;
         loop {
             let (Some(value), set_at) = self.offset(codec, config)? else { return Ok(None) };
-            let mut has_pages = false;
-            let decoded = codec.decode(&value, |key| {
-                has_pages = true;
-                self.page(key)
-            });
+            let (prefix, mut pages) = (codec.page_prefix(), Pages::new());
+            let decoded = codec.decode(&value, |key| self.page(key, &prefix, &mut pages));
             match decoded {
                 // The partitions' ends are read one after another, so the pages may be of another moment.
-                Err(error) if has_pages && error.kind == Kind::Fatal && attempt < ATTEMPTS => {
+                Err(error) if !pages.is_empty() && error.kind == Kind::Fatal && attempt < ATTEMPTS => {
                     self.read_ends(&Reader::uncommitted(&self.cluster)?)?;
                     attempt += 1;
                 }

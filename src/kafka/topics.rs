@@ -17,6 +17,27 @@ use crate::error::{Cause, Error, Kind, Result, fatal, misconfigured, transient};
 use crate::findings::{Findings, some_of};
 use crate::model::batch::Route;
 
+/// How many topics are asked about at once.
+const IN_FLIGHT: usize = 32;
+
+/// Asks about each on threads of their own, so that the questions share their round trips.
+fn ask_all<T: Sync, A: Send>(items: &[T], ask: impl Fn(&T) -> Result<A> + Sync) -> Result<Vec<A>> {
+    let some = |items: &[T]| items.iter().map(&ask).collect::<Result<Vec<_>>>();
+    if items.len() < 2 {
+        return some(items);
+    }
+    std::thread::scope(|scope| {
+        let spawn = |items| std::thread::Builder::new().spawn_scoped(scope, move || some(items));
+        let threads: Vec<_> = items.chunks(items.len().div_ceil(IN_FLIGHT)).map(spawn).collect();
+        let mut answers = Vec::new();
+        for thread in threads {
+            let thread = thread.map_err(|error| transient!("cannot start a thread: {error}"))?;
+            answers.extend(thread.join().map_err(|_| fatal!("internal error: a thread has died"))??);
+        }
+        Ok(answers)
+    })
+}
+
 pub struct Topics {
     cluster: Cluster,
     admin: AdminClient<Cluster>,
@@ -104,8 +125,9 @@ impl Topics {
     }
 
     pub fn create(&self, topics: &BTreeMap<&str, TopicSettings>) -> Result<()> {
+        let mut created = Vec::new();
         for result in self.request(topics, false)? {
-            let topic = match result {
+            created.push(match result {
                 Ok(topic) => {
                     tracing::info!("created the topic {topic}");
                     topic
@@ -117,17 +139,20 @@ impl Topics {
                     }
                     return Err(self.cluster.failure(format!("creating the topic {topic}"), code));
                 }
-            };
+            });
+        }
+        let await_leaders = |topic: &String| {
             let started = Instant::now();
-            while !self.is_served(&topic)? {
+            while !self.is_served(topic)? {
                 self.cluster.check_cancelled()?;
                 if started.elapsed() > TIMEOUT * 3 {
                     return Err(transient!("the topic {topic} was created, but the brokers do not serve it"));
                 }
                 std::thread::sleep(Duration::from_millis(10));
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        ask_all(&created, await_leaders).map(drop)
     }
 
     /// A new partition is listed before its leader takes records, and a first batch that is turned
@@ -200,15 +225,13 @@ impl Topics {
 
     /// Refuses compacted topics for tables whose keys repeat.
     fn check_compaction<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> Result<()> {
-        let mut problems = Vec::new();
-        for Route { topic, origin, .. } in routes.into_iter().filter(|route| route.keys_repeat) {
-            if self.partitions(topic)?.is_some()
-                && self.cleanup_policy(topic)?.is_some_and(|policy| policy.contains("compact"))
-            {
-                problems.push(format!("the topic {topic} is compacted, but {origin} has no unique key, so compaction would delete live rows; set the topic's cleanup.policy to delete"));
-            }
-        }
-        Error::all(Kind::Config, &problems)
+        let problem = |Route { topic, origin, .. }: &&Route| {
+            let is_compacted = self.partitions(topic)?.is_some()
+                && self.cleanup_policy(topic)?.is_some_and(|policy| policy.contains("compact"));
+            Ok(is_compacted.then(|| format!("the topic {topic} is compacted, but {origin} has no unique key, so compaction would delete live rows; set the topic's cleanup.policy to delete")))
+        };
+        let routes: Vec<_> = routes.into_iter().filter(|route| route.keys_repeat).collect();
+        Error::all(Kind::Config, &ask_all(&routes, problem)?.into_iter().flatten().collect::<Vec<_>>())
     }
 
     /// What in an existing topic's settings may make it turn records away.
@@ -242,7 +265,11 @@ impl Topics {
         let new: Vec<_> = routes.filter(|route| self.ready.insert((route.topic.clone(), route.keys_repeat))).collect();
         self.check_compaction(new.iter().copied())?;
         let mut missing = BTreeMap::new();
-        for route in new {
+        let warnings = |route: &&Route| {
+            let is_missing = self.cluster.broker.topics.enabled && self.partitions(&route.topic)?.is_none();
+            Ok((!is_missing).then(|| self.misgivings(&route.topic)))
+        };
+        for (route, warnings) in new.iter().zip(ask_all(&new, warnings)?) {
             if self.cluster.lease.as_ref().is_some_and(|lease| lease.reserves(&route.topic)) {
                 return Err(fatal!(
                     "{}: the topic {} is the group's own; route it elsewhere",
@@ -250,10 +277,9 @@ impl Topics {
                     route.topic
                 ));
             }
-            if self.cluster.broker.topics.enabled && self.partitions(&route.topic)?.is_none() {
-                self.plan(route, &mut missing);
-            } else {
-                self.misgivings(&route.topic).iter().for_each(|warning| tracing::warn!("{warning}"));
+            match warnings {
+                Some(warnings) => warnings.iter().for_each(|warning| tracing::warn!("{warning}")),
+                None => self.plan(route, &mut missing),
             }
         }
         if missing.is_empty() {

@@ -28,6 +28,40 @@ pub struct Window {
     pub high_watermark: Lsn,
 }
 
+/// A place among the blocks of a table's partitions, which go by their oids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Block {
+    pub relation: Oid,
+    pub number: u32,
+}
+
+/// What has been published of a table in block order, under a slot's snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BlocksRead {
+    /// The rows that lay before this block.
+    pub before: Block,
+    /// Every transaction before this had ended when that snapshot was taken.
+    pub xmin: Xid,
+    /// A digest of the table's files. In other files the rows lie elsewhere.
+    pub files: u32,
+}
+
+impl Block {
+    /// As the upper bound of a chunk, which ends before it.
+    pub fn bound(self) -> Bound {
+        Bound::Through(vec![self.relation.to_string(), self.number.to_string()])
+    }
+
+    pub fn of(bound: &Bound) -> Self {
+        let part = |key: &Key, at: usize| key.get(at).and_then(|text| text.parse().ok()).unwrap_or_default();
+        match bound {
+            Bound::Start => Self::default(),
+            Bound::Through(key) => Self { relation: part(key, 0), number: part(key, 1) },
+            Bound::End => Self { relation: Oid::MAX, number: u32::MAX },
+        }
+    }
+}
+
 /// How far a table's snapshot has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
@@ -36,8 +70,9 @@ pub struct Progress {
     /// The chunk key's columns, each with its order. Bounds mean nothing under another.
     pub key: Vec<(String, String)>,
     pub window: Option<Window>,
-    /// Rows beyond the cursor are published, because the table has no column to order by.
+    /// Rows beyond the cursor are published, because they are not read in the order of a key.
     pub unordered_rows_sent: bool,
+    pub blocks: Option<BlocksRead>,
     pub rows: u64,
 }
 

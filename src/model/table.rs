@@ -202,6 +202,14 @@ impl Table {
             && self.positions(&index.columns).is_some_and(|at| at.iter().all(|&i| !self.columns[i].nullable))
     }
 
+    /// One of its leaves, if all have the same identity.
+    pub fn common_leaf(&self) -> Option<&Leaf> {
+        let is_alike = |a: &Leaf, b: &Leaf| {
+            a.full == b.full && a.identity.len() == b.identity.len() && a.identity.iter().all(|name| b.carries(name))
+        };
+        self.leaves.first().filter(|first| self.leaves.iter().all(|leaf| is_alike(first, leaf)))
+    }
+
     /// Takes the identity that all leaves share. A root's own setting does not reach its partitions.
     pub fn identify_by_leaves(&mut self) {
         let leaves: Vec<_> = self.leaves.iter().filter(|leaf| leaf.has_identity()).collect();

@@ -27,7 +27,9 @@ use form::Form;
 const FORMAT: u64 = 3;
 const INLINE_BYTES: usize = 8192;
 const PAGE_BYTES: usize = 256 << 10;
-const PAGE_TABLES: usize = 512;
+const PAGE_TABLES: usize = 128;
+/// Pages are written again after offsets of this many times their size, so that a reader need not look far back for them.
+const PAGE_LIFE: usize = 8;
 
 static SCHEMA: LazyLock<apache_avro::Schema> = LazyLock::new(|| {
     apache_avro::Schema::parse_str(include_str!("../../schemas/offset.avsc")).expect("a bundled schema is valid")
@@ -66,11 +68,13 @@ pub struct OffsetCodec {
     stored: Option<(Arc<CapturedTables>, Option<Pages>)>,
     /// A digest of each page that this codec has written, by its key.
     written: HashMap<String, u64>,
+    /// The bytes of offsets that may follow before all pages are written again.
+    life_left: usize,
 }
 
 impl OffsetCodec {
     pub fn new(name: &str, server: &str) -> Self {
-        Self { name: name.into(), server: server.into(), stored: None, written: HashMap::new() }
+        Self { name: name.into(), server: server.into(), stored: None, written: HashMap::new(), life_left: 0 }
     }
 
     pub fn key(&self) -> String {
@@ -79,6 +83,11 @@ impl OffsetCodec {
 
     fn page_key(&self, bank: u8, page: usize) -> String {
         json!([self.name, { "server": self.server, "pgwake_page": format!("{bank}.{page}") }]).to_string()
+    }
+
+    /// What the key of each of its pages starts with.
+    pub fn page_prefix(&self) -> String {
+        self.page_key(0, 0).trim_end_matches("0.0\"}]").into()
     }
 
     /// The connector's name, if `key` is that of an offset for the same topic prefix.
@@ -92,11 +101,20 @@ impl OffsetCodec {
     pub fn encode(&mut self, checkpoint: &Checkpoint) -> (Vec<OffsetRecord>, OffsetRecord) {
         let mut records = Vec::new();
         let previous = self.stored.as_ref().and_then(|(_, pages)| *pages);
-        let pages = if self.stored.as_ref().is_some_and(|(tables, _)| Arc::ptr_eq(tables, &checkpoint.tables)) {
+        let is_expired = previous.is_some() && self.life_left == 0;
+        if is_expired {
+            self.written.clear();
+        }
+        let is_stored = self.stored.as_ref().is_some_and(|(tables, _)| Arc::ptr_eq(tables, &checkpoint.tables));
+        let pages = if is_stored && !is_expired {
             previous
         } else {
             let pages = paginate(&checkpoint.tables);
-            (pages.iter().map(String::len).sum::<usize>() > INLINE_BYTES).then(|| {
+            let bytes: usize = pages.iter().map(String::len).sum();
+            (bytes > INLINE_BYTES).then(|| {
+                if self.written.is_empty() {
+                    self.life_left = bytes * PAGE_LIFE;
+                }
                 let bank = previous.map_or(0, |pages| pages.bank ^ 1);
                 for (number, page) in pages.iter().enumerate() {
                     let (key, content) = (self.page_key(bank, number), xxhash_rust::xxh3::xxh3_64(page.as_bytes()));
@@ -129,7 +147,9 @@ impl OffsetCodec {
         if let Some(fields) = value.as_object_mut() {
             fields.retain(|_, field| !field.is_null());
         }
-        (records, (self.key(), value.to_string()))
+        let value = value.to_string();
+        self.life_left = self.life_left.saturating_sub(value.len());
+        (records, (self.key(), value))
     }
 
     /// `fetch` returns the latest value of another key in the topic.
@@ -285,6 +305,21 @@ mod tests {
             let fetch = |key: &str| Ok(pages.get(key).map(|page| page.clone().into_bytes()));
             assert_eq!(OffsetCodec::new("c", "srv").decode(value.as_bytes(), fetch).unwrap(), checkpoint);
         }
+    }
+
+    #[test]
+    fn pages_are_never_far_behind_the_offset_and_add_little_to_it() {
+        let state = |oid| (oid, TableState { name: format!("public.t{oid}"), ..TableState::default() });
+        let checkpoint = Checkpoint { tables: Arc::new((0..300).map(state).collect()), ..Checkpoint::default() };
+        let (mut codec, mut sizes) = (OffsetCodec::new("c", "srv"), (0, 0));
+        let mut writes = Vec::new();
+        for commit in 0..5000 {
+            let (pages, (_, offset)) = codec.encode(&checkpoint);
+            assert!(pages.iter().all(|(key, _)| key.starts_with(&codec.page_prefix())));
+            writes.extend((!pages.is_empty()).then_some(commit));
+            sizes = (sizes.0 + pages.iter().map(|(_, page)| page.len()).sum::<usize>(), sizes.1 + offset.len());
+        }
+        assert!(writes.len() > 1 && sizes.0 < sizes.1 / 3, "{writes:?} {sizes:?}");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 use crate::model::captured::{Divergence, Request, Unrepaired};
-use crate::model::checkpoint::{Bound, History, Progress, State, Window};
+use crate::model::checkpoint::{Block, BlocksRead, Bound, History, Progress, State, Window};
 use crate::model::definition::{Definition, Field, KeyColumn, KeyKind, Labels, StoredKey};
 use crate::model::last_scan::{LastScan, PublicationRow};
 use crate::model::rebuild::{Rebuild, Start};
@@ -61,6 +61,14 @@ impl Draw {
             key: self.list(|it| (it.text(), it.text())),
             window: self.maybe(|it| Window { from: it.bound(), snapshot, high_watermark: it.lsn() }),
             unordered_rows_sent: self.flag(),
+            blocks: self.maybe(|it| {
+                let (a, b) = (it.lsn().0, it.lsn().0);
+                BlocksRead {
+                    before: Block { relation: a as u32, number: b as u32 },
+                    xmin: Xid(a),
+                    files: (b >> 8) as u32,
+                }
+            }),
             rows: self.lsn().0,
         }
     }

@@ -46,6 +46,19 @@ forms! {
         #[serde(default, skip_serializing_if = "is_default")]
         torn: bool = unordered_rows_sent,
         rows: u64 = rows;
+        optional
+        blocks: Option<BlocksRead> = blocks;
+    }
+
+    BlocksRead for checkpoint::BlocksRead {
+        before: Block = before,
+        xmin: Xid = xmin,
+        files: u32 = files;
+    }
+
+    Block for checkpoint::Block {
+        relation: u32 = relation,
+        number: u32 = number;
     }
 
     Window for checkpoint::Window {

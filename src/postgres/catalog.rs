@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::Connection;
 use crate::config::Capture;
 use crate::error::Result;
-use crate::model::{Column, Oid, PgType, Table, TableName, TypeKind};
+use crate::model::{Column, Leaf, Oid, PgType, Table, TableName, TypeKind};
 use crate::unstreamed::fingerprint::Fingerprint;
 
 #[derive(Clone, Deserialize)]
@@ -115,8 +115,18 @@ impl Catalog<'_> {
 
     /// Those that still exist, in order of schema and name.
     pub async fn tables(self, oids: &[Oid]) -> Result<Vec<Table>> {
-        let mut tables: Vec<Table> =
-            self.connection.json(with_listings!("sql/tree.sql", "sql/tables.sql"), &[&self.publication, &oids]).await?;
+        let sql = with_listings!("sql/tree.sql", "sql/tables.sql");
+        self.complete(self.connection.json(sql, &[&self.publication, &oids]).await?).await
+    }
+
+    /// A partitioned table whose partitions are taken to be all like `leaf`, and so are not looked at.
+    pub async fn root(self, oid: Oid, leaf: Leaf) -> Result<Option<Table>> {
+        let sql = with_listings!("sql/root.sql", "sql/tables.sql");
+        let found: Option<Table> = self.connection.json(sql, &[&self.publication, &vec![oid]]).await?.pop();
+        Ok(self.complete(Vec::from_iter(found.map(|table| Table { leaves: vec![leaf], ..table }))).await?.pop())
+    }
+
+    async fn complete(self, mut tables: Vec<Table>) -> Result<Vec<Table>> {
         self.fill_types(tables.iter_mut().flat_map(|table| &mut table.columns).collect()).await?;
         tables.iter_mut().for_each(Table::identify_by_leaves);
         tables.sort_by(|a, b| a.name.cmp(&b.name));

@@ -2,11 +2,25 @@
 
 use super::{Connection, literal};
 use crate::error::Result;
-use crate::model::checkpoint::{Bound, Key};
-use crate::model::{Column, Oid, Row, Table, quote};
-use crate::snapshot::{Answers, ChunkKey, KeyColumn, Selection};
+use crate::model::checkpoint::{Block, BlocksRead, Bound, Key};
+use crate::model::{Column, Oid, Table, quote};
+use crate::snapshot::{Answers, ChunkKey, KeyColumn, Order, Selection};
 
-fn relation(table: &Table) -> String {
+/// A value in the text that the stream uses, which a cast to `text` does not always give.
+pub(super) fn as_text(column: &str) -> String {
+    format!("CASE WHEN pg_catalog.num_nulls({column}) = 0 THEN pg_catalog.format('%s', {column}) END")
+}
+
+/// SQL for the rows that a read in block order has not published as they are now.
+fn unread(BlocksRead { before: Block { relation, number }, xmin, .. }: &BlocksRead) -> String {
+    format!(
+        "(tableoid > '{relation}' OR tableoid = '{relation}' AND ctid >= '({number},0)'
+          OR pg_catalog.age(xmin) BETWEEN 0 AND pg_catalog.age('{}'::pg_catalog.xid)) AND ",
+        xmin.0 as u32
+    )
+}
+
+pub(super) fn relation(table: &Table) -> String {
     // An inheritance child is published, and so read, as a table of its own.
     format!("{}{}", if table.partitioned { "" } else { "ONLY " }, table.name.sql())
 }
@@ -42,6 +56,7 @@ fn column_of(prefix: &str) -> impl Fn(usize, &KeyColumn) -> String {
 }
 
 /// How one table is read.
+#[derive(Clone)]
 pub struct Source {
     pub key: ChunkKey,
     /// Where the key lies in a row.
@@ -50,19 +65,24 @@ pub struct Source {
     /// False if the role has SELECT on columns only. Then only a query can lock the table.
     pub(super) is_granted_whole: bool,
     oid: Oid,
-    relation: String,
+    pub(super) relation: String,
     from: String,
-    columns: String,
-    filter: String,
+    /// The name by which a condition knows the table.
+    pub(super) alias: String,
+    pub(super) columns: String,
+    /// Conditions, each followed by AND.
+    pub(super) filter: String,
+    pub(super) is_by_blocks: bool,
     /// Some of the SQL is a user's.
-    custom: bool,
+    pub(super) custom: bool,
 }
 
 impl Source {
     /// Reads exactly what the stream covers.
-    pub fn new(Selection { table, key, columns, row_key, sql }: &Selection) -> Self {
+    pub fn new(Selection { table, key, order, columns, row_key, sql }: &Selection) -> Self {
         let column = |(column, is_read): (&Column, &bool)| if *is_read { quote(&column.name) } else { "NULL".into() };
         let filters = [&table.row_filter, &sql.condition].into_iter().flatten();
+        let unread = if let Order::Key(Some(read)) = order { Some(unread(read)) } else { None };
         let query = sql.query.as_ref().map(|query| format!("({query}\n) AS {}", quote(&table.name.table)));
         Self {
             key: key.clone(),
@@ -71,9 +91,11 @@ impl Source {
             is_granted_whole: table.readable,
             oid: table.oid,
             relation: relation(table),
+            alias: quote(&table.name.table),
             from: query.unwrap_or_else(|| relation(table)),
             columns: table.columns.iter().zip(columns).map(column).collect::<Vec<_>>().join(", "),
-            filter: filters.map(|filter| format!("({filter}\n) AND ")).collect(),
+            filter: filters.map(|filter| format!("({filter}\n) AND ")).chain(unread).collect(),
+            is_by_blocks: matches!(order, Order::Blocks(_)),
             custom: sql.query.is_some() || sql.condition.is_some(),
         }
     }
@@ -91,7 +113,11 @@ impl Source {
     /// Settings for a transaction that reads the table. With stale statistics the planner might
     /// otherwise scan the whole table for every chunk.
     pub(super) fn settings(&self, connection: &Connection) -> String {
+        const BY_BLOCKS: &str =
+            "SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = off";
         match (self.custom, self.key.indexed) {
+            (true, _) if self.is_by_blocks => format!("{}; {BY_BLOCKS}", connection.own_search_path),
+            _ if self.is_by_blocks => BY_BLOCKS.into(),
             (true, _) => connection.own_search_path.clone(),
             (false, true) => "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off".into(),
             (false, false) => String::new(),
@@ -178,26 +204,30 @@ impl Source {
         count: usize,
         rows: u64,
     ) -> Result<Vec<Bound>> {
-        let mut cuts: Vec<Bound> = Vec::new();
-        while cuts.len() < count && cuts.last() != Some(&Bound::End) {
-            let mut cut = None;
-            if self.key.indexed {
-                let nth = self.select(&self.names(), &self.above(cuts.last().unwrap_or(from)));
-                let next = self.select("true", &compare(&self.key, column_of(""), ">", column_of("\"pgwake cut\".")));
-                let sql =
-                    format!("SELECT * FROM ({nth} OFFSET {} LIMIT 1) \"pgwake cut\" WHERE ({next} LIMIT 1)", rows - 1);
-                cut = connection.copy_rows(&sql).await?.pop().and_then(|row| row.into_iter().collect());
-            }
-            cuts.push(cut.map_or(Bound::End, Bound::Through));
+        if !self.key.indexed {
+            return Ok(vec![Bound::End]);
         }
-        Ok(cuts)
+        const CUT: &str = "\"pgwake cut\"";
+        let (names, previous) = (self.names(), format!("{CUT}."));
+        let beyond = compare(&self.key, column_of(""), ">", column_of(&previous));
+        let nth = |above: &str| format!("({} OFFSET {} LIMIT 1) nth", self.select(&names, above), rows - 1);
+        let texts: Vec<_> = self.key.columns.iter().map(|column| as_text(&quote(&column.name))).collect();
+        let sql = format!(
+            "WITH RECURSIVE {CUT} AS (
+                 SELECT 1 AS \"pgwake number\", nth.* FROM {}
+                 UNION ALL SELECT \"pgwake number\" + 1, nth.* FROM {CUT}, LATERAL {} WHERE \"pgwake number\" < {count})
+             SELECT {} FROM {CUT} WHERE ({} LIMIT 1) ORDER BY \"pgwake number\"",
+            nth(&self.above(from)),
+            nth(&beyond),
+            texts.join(", "),
+            self.select("true", &beyond),
+        );
+        let keys = connection.text_rows(&sql).await?.into_iter().map_while(|row| row.into_iter().collect());
+        Ok(keys.map(Bound::Through).chain([Bound::End]).take(count).collect())
     }
 
-    pub(super) async fn has_rows(&self, connection: &Connection) -> Result<bool> {
-        Ok(!connection
-            .copy_rows(&format!("SELECT 1 FROM {} WHERE {}true LIMIT 1", self.from, self.filter))
-            .await?
-            .is_empty())
+    pub(super) fn has_rows(&self) -> String {
+        format!("EXISTS (SELECT FROM {} WHERE {}true)::text", self.from, self.filter)
     }
 }
 
@@ -240,28 +270,5 @@ impl Connection {
             ))
         };
         bounds.into_iter().enumerate().map(answers).collect()
-    }
-
-    /// The present values of some columns of the row with this identity, if it still exists.
-    pub async fn reselect(
-        &self,
-        table: &Table,
-        row: &Row<'_>,
-        columns: &[usize],
-    ) -> Result<Option<Vec<Option<String>>>> {
-        let equality = |(i, column): (usize, &Column)| {
-            let (schema, cast) = column
-                .sort
-                .as_ref()
-                .map_or(("pg_catalog", String::new()), |sort| (&sort.operators, format!("::{}", sort.cast)));
-            Some(format!("{}{cast} OPERATOR({schema}.=) {}{cast}", quote(&column.name), literal(&row.string(i)?)))
-        };
-        let identity: Option<Vec<_>> =
-            table.columns.iter().enumerate().filter(|(_, column)| column.in_identity).map(equality).collect();
-        let Some(identity) = identity.filter(|identity| !identity.is_empty()) else { return Ok(None) };
-        let names: Vec<_> = columns.iter().map(|&i| quote(&table.columns[i].name)).collect();
-        let sql =
-            format!("SELECT {} FROM {} WHERE {} LIMIT 1", names.join(", "), relation(table), identity.join(" AND "));
-        Ok(self.copy_rows(&sql).await?.pop())
     }
 }

@@ -198,6 +198,12 @@ impl Connection {
         self.heard(self.client.query(&statement, parameters)).await?.into_iter().map(parse).collect()
     }
 
+    /// The rows of a query whose columns are all `text`, in one round trip. It is one statement, whatever `query` holds.
+    pub(super) async fn text_rows(&self, query: &str) -> Result<Vec<Vec<Option<String>>>> {
+        let texts = |row: &tokio_postgres::Row| (0..row.len()).map(|at| Ok(row.try_get(at)?)).collect();
+        self.heard(self.client.query_typed(query, &[])).await?.iter().map(texts).collect()
+    }
+
     /// A few rows in the text that the stream uses. It is one statement, whatever `query` holds.
     pub(super) async fn copy_rows(&self, query: &str) -> Result<Vec<Vec<Option<String>>>> {
         let sql = format!("COPY ({query}\n) TO STDOUT");

@@ -1,6 +1,7 @@
 //! Everything that talks to PostgreSQL.
 
 pub mod audit;
+pub mod blocks;
 pub mod catalog;
 pub mod chunks;
 mod connect;
@@ -9,13 +10,16 @@ mod endpoint;
 pub mod fitness;
 pub mod identity;
 mod login;
+mod pieces;
 pub mod publication;
 pub mod reader;
 pub mod replication;
 mod report;
+pub mod reselect;
 pub mod server;
 mod silence;
 pub mod slot;
+pub mod small_tables;
 pub mod stream;
 mod tls;
 

@@ -1,33 +1,27 @@
 //! The connections that read chunks, and the transactions that they do it in.
 
-use std::collections::BTreeSet;
-use std::pin::{Pin, pin};
-use std::time::Duration;
+use std::pin::Pin;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
-use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
+use futures_util::TryStreamExt;
+use futures_util::future::{try_join, try_join_all, try_join3};
 use tokio::sync::mpsc;
 use tokio_postgres::CopyOutStream;
 
+use super::blocks::Layout;
 use super::chunks::Source;
+pub use super::pieces::Round;
+use super::pieces::{read_chunks, row_key_of};
 use super::{Connection, ConnectionFactory, literal};
+use crate::config;
 use crate::error::Result;
-use crate::model::checkpoint::{Bound, Key};
-use crate::snapshot::{Chunks, PIECE_BYTES, Piece, RowKey};
-use crate::wire::copy;
+use crate::model::checkpoint::{Block, Bound, Key};
+use crate::snapshot::{Order, Piece, RowKey};
 
-/// A cursor is stored in every offset, so an unindexed scan does not stop at a longer key.
-const MAX_KEY_BYTES: usize = 16 << 10;
+/// After so many pieces it is judged whether another reader would help.
+const PIECES_TO_JUDGE: u32 = 6;
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-
-/// Some chunks of one table, to be read under one snapshot.
-pub struct Round {
-    pub source: Source,
-    pub chunks: Chunks,
-    /// Rows that are left out, because they have been published on their own.
-    pub published: BTreeSet<RowKey>,
-}
 
 /// The rows with one [`RowKey`], under a round's snapshot.
 pub struct Found<'a> {
@@ -53,23 +47,60 @@ pub struct Readers {
     factory: ConnectionFactory,
     connections: Vec<Connection>,
     threads: usize,
+    most_threads: usize,
+    /// Since `threads` was last judged: the pieces, how long they were waited for, and how long they waited.
+    waits: (u32, Duration, Duration),
     lock_timeout: Duration,
-    /// Each connection stays in a transaction under a slot's snapshot. A savepoint lets go of its locks.
-    shared: bool,
+    /// The name of a slot's snapshot, as the lead has exported it again. Each connection stays in a transaction under
+    /// it, and a savepoint lets go of its locks.
+    shared: Option<String>,
 }
 
 impl Readers {
-    pub fn new(factory: ConnectionFactory, threads: usize, lock_timeout: Duration) -> Self {
-        Self { factory, connections: Vec::new(), threads, lock_timeout, shared: false }
+    pub fn new(factory: ConnectionFactory, settings: &config::Snapshot) -> Self {
+        let &config::Snapshot { threads, most_threads, lock_timeout, .. } = settings;
+        Self {
+            factory,
+            connections: Vec::new(),
+            threads,
+            most_threads,
+            waits: Default::default(),
+            lock_timeout,
+            shared: None,
+        }
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        let connection = self.factory.connect().await?;
+        connection.run(&format!("SET lock_timeout = {}", self.lock_millis())).await?;
+        if let Some(snapshot) = &self.shared {
+            connection
+                .run(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}; SAVEPOINT round", literal(snapshot)))
+                .await?;
+        }
+        Ok(connection)
     }
 
     async fn grow(&mut self, count: usize) -> Result<()> {
         while self.connections.len() < count.min(self.threads) {
-            let connection = self.factory.connect().await?;
-            connection.run(&format!("SET lock_timeout = {}", self.lock_millis())).await?;
-            self.connections.push(connection);
+            match self.connect().await {
+                Ok(connection) => self.connections.push(connection),
+                // too_many_connections
+                Err(error) if error.has_sqlstate("53300") && !self.connections.is_empty() => {
+                    self.threads = self.connections.len();
+                    self.most_threads = self.threads;
+                    tracing::warn!("the snapshot goes on with {} readers: {error}", self.threads);
+                }
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
+    }
+
+    /// The lead, and the SQL that must precede its work.
+    pub async fn enter(&mut self) -> Result<(&Connection, &'static str)> {
+        self.grow(1).await?;
+        Ok((self.lead(), if self.shared.is_some() { "" } else { BEGIN }))
     }
 
     fn lock_millis(&self) -> u128 {
@@ -92,13 +123,12 @@ impl Readers {
 
     /// Makes every later round read under a slot's exported snapshot.
     pub async fn share(&mut self, snapshot: &str) -> Result<()> {
-        self.grow(self.threads).await?;
-        for connection in &self.connections {
-            connection
-                .run(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}; SAVEPOINT round", literal(snapshot)))
-                .await?;
-        }
-        self.shared = true;
+        self.connections.clear();
+        self.grow(1).await?;
+        let import = format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", literal(snapshot));
+        let [own] =
+            self.lead().row(&format!("{import}; SELECT pg_catalog.pg_export_snapshot(); SAVEPOINT round")).await?;
+        self.shared = Some(own);
         Ok(())
     }
 
@@ -108,7 +138,7 @@ impl Readers {
     }
 
     fn end(&self) -> &'static str {
-        if self.shared { "ROLLBACK TO round" } else { "ROLLBACK" }
+        if self.shared.is_some() { "ROLLBACK TO round" } else { "ROLLBACK" }
     }
 
     pub async fn release(&self) -> Result<()> {
@@ -120,7 +150,7 @@ impl Readers {
 
     /// Ends whatever a failed round left open. Only a shared snapshot is worth the connections.
     pub async fn reset(&mut self) -> Result<()> {
-        if !self.shared {
+        if self.shared.is_none() {
             self.connections.clear();
         }
         for connection in &self.connections {
@@ -129,35 +159,51 @@ impl Readers {
         Ok(())
     }
 
-    pub async fn has_rows(&mut self, source: &Source) -> Result<bool> {
-        self.grow(1).await?;
-        let begin = if self.shared { "" } else { BEGIN };
-        self.lead().run(&format!("{begin}; {}", source.settings(self.lead()))).await?;
-        let answer = source.has_rows(self.lead()).await;
-        self.release().await.and(answer)
+    pub async fn has_rows(&mut self, sources: &[Source]) -> Result<Vec<bool>> {
+        let (lead, begin) = self.enter().await?;
+        // The others' SQL names everything with its schema.
+        let path = if sources.iter().any(|source| source.custom) { &lead.own_search_path } else { "" };
+        let sql = format!("SELECT {}", sources.iter().map(Source::has_rows).collect::<Vec<_>>().join(", "));
+        let answer = try_join(lead.run(&format!("{begin}; {path}")), lead.text_rows(&sql)).await;
+        self.release().await?;
+        Ok(answer?.1.concat().iter().map(|text| text.as_deref() == Some("true")).collect())
     }
 
     /// Finds the round's bounds, and leaves the lead in a transaction that has locked the table but
     /// not yet taken its snapshot. A table rewritten between a snapshot and its lock reads as empty.
     /// Where only a query can lock the table, that is left to [`Self::lock_late`].
-    pub async fn prepare(&mut self, round: &Round) -> Result<Vec<Bound>> {
-        self.grow(1).await?;
-        let (lead, source) = (self.lead(), &round.source);
+    ///
+    /// `end` is that of the last round's layout, if it read the same table in block order.
+    pub async fn prepare(&mut self, round: &mut Round, end: Option<Block>) -> Result<Vec<Bound>> {
+        let is_shared = self.shared.is_some();
+        let ((lead, begin), Round { source, chunks, .. }) = (self.enter().await?, &*round);
         let enter = format!("{}; {}", source.lock(), source.settings(lead));
-        lead.run(&format!("{}; {enter}", if self.shared { "" } else { BEGIN })).await?;
-        let cuts = source.cuts(lead, &round.chunks.from, round.chunks.count, round.chunks.rows).await?;
-        // Any keys serve as bounds, so the older snapshot that found them does no harm.
-        if !self.shared && !source.is_granted_whole {
-            lead.run(&format!("ROLLBACK; {BEGIN}; {}", source.settings(lead))).await?;
-        } else if !self.shared && source.key.indexed {
-            lead.run(&format!("ROLLBACK; {BEGIN}; {enter}")).await?;
+        let first = format!("{begin}; {enter}");
+        if let Order::Blocks(leaves) = &chunks.selection.order {
+            let ((), layout) = try_join(lead.run(&first), Layout::read(lead, source, leaves, end)).await?;
+            let cuts = layout.cuts(&chunks.selection.table, &chunks.from, chunks.count, chunks.rows);
+            round.layout = Some(layout);
+            return Ok(cuts);
         }
-        Ok(cuts)
+        // Any keys serve as bounds, so the older snapshot that found them does no harm.
+        let again = async {
+            match () {
+                () if is_shared => Ok(()),
+                () if !source.is_granted_whole => {
+                    lead.run(&format!("ROLLBACK; {BEGIN}; {}", source.settings(lead))).await
+                }
+                () if source.key.indexed => lead.run(&format!("ROLLBACK; {BEGIN}; {enter}")).await,
+                () => Ok(()),
+            }
+        };
+        // Each sends its statement when it is first polled, so the three take one round trip.
+        let cuts = source.cuts(lead, &chunks.from, chunks.count, chunks.rows);
+        Ok(try_join3(lead.run(&first), cuts, again).await?.1)
     }
 
     /// Takes the snapshot and then the lock, if [`Self::prepare`] could not lock. Returns whether it did.
     pub async fn lock_late(&self, source: &Source) -> Result<bool> {
-        let is_due = !self.shared && !source.is_granted_whole;
+        let is_due = self.shared.is_none() && !source.is_granted_whole;
         if is_due {
             self.lead().run(&self.lock_at_once(source)).await?;
         }
@@ -181,47 +227,63 @@ impl Readers {
         self.grow(cuts.len()).await?;
         let workers = self.enlist(&round.source, cuts.len()).await?;
         let (senders, mut receivers): (Vec<_>, Vec<_>) = workers.iter().map(|_| mpsc::channel(1)).unzip();
-        let senders = if workers.len() == 1 { vec![out.clone()] } else { senders };
-        let (stride, end) = (workers.len(), self.end());
+        let chunks: Vec<_> = [&round.chunks.from].into_iter().chain(cuts).zip(cuts).collect();
+        let (stride, end, chunks, mut waits) = (workers.len(), self.end(), &chunks, self.waits);
         let work = workers.iter().zip(senders).enumerate().map(|(first, (connection, sender))| async move {
-            for chunk in (first..cuts.len()).step_by(stride) {
-                let from = chunk.checked_sub(1).map_or(&round.chunks.from, |previous| &cuts[previous]);
-                read_chunk(connection, round, from, &cuts[chunk], &sender).await?;
-            }
+            let own: Vec<_> = chunks.iter().copied().skip(first).step_by(stride).collect();
+            read_chunks(connection, round, &own, sender).await?;
             connection.run(end).await
         });
         let merge = async {
-            for chunk in (0..cuts.len()).filter(|_| stride > 1) {
-                while let Some(piece) = receivers[chunk % stride].recv().await {
-                    let is_last = piece.as_ref().is_ok_and(|piece| piece.reached.is_some());
-                    if out.send(piece).await.is_err() || is_last {
-                        break;
-                    }
+            let (mut chunk, mut pieces, mut asked_at) = (0, 0, Instant::now());
+            while let Some(piece) = receivers[chunk % stride].recv().await {
+                let came_at = Instant::now();
+                chunk += usize::from(piece.reached.as_ref() == cuts.get(chunk));
+                let _ = out.send(Ok(piece)).await;
+                pieces += 1;
+                // The first pieces wait for round trips, and find the queue empty.
+                if pieces > 2 {
+                    waits = (waits.0 + 1, waits.1 + (came_at - asked_at), waits.2 + came_at.elapsed());
                 }
+                asked_at = Instant::now();
             }
             Ok(())
         };
-        futures_util::future::try_join(try_join_all(work), merge).map_ok(drop).await
+        try_join(try_join_all(work), merge).await?;
+        self.judge_threads(waits, stride);
+        Ok(())
+    }
+
+    /// Adds a reader if the pieces were taken as fast as they came.
+    fn judge_threads(&mut self, waits @ (pieces, for_server, for_engine): (u32, Duration, Duration), used: usize) {
+        self.waits = if pieces < PIECES_TO_JUDGE { waits } else { Default::default() };
+        if pieces >= PIECES_TO_JUDGE && for_server > for_engine * 8 && used == self.threads && used < self.most_threads
+        {
+            self.threads += 1;
+            tracing::debug!("the snapshot goes on with {} readers", self.threads);
+        }
     }
 
     /// The lead and the others that could join its snapshot.
     async fn enlist(&self, source: &Source, chunks: usize) -> Result<Vec<&Connection>> {
         let mut workers = vec![self.lead()];
         let others = &self.connections[1..self.connections.len().min(chunks)];
-        let begin = if self.shared || others.is_empty() {
+        let begin = if self.shared.is_some() || others.is_empty() {
             String::new()
         } else {
             let [snapshot] = self.lead().row("SELECT pg_catalog.pg_export_snapshot()").await?;
             format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", literal(&snapshot))
         };
-        for other in others {
-            // Waiting would deadlock, unseen by the server, behind DDL that waits for the lead.
-            match other.run(&format!("{begin}; {}; {}", self.lock_at_once(source), source.settings(other))).await {
-                Ok(()) => workers.push(other),
-                Err(error) if error.has_sqlstate("55P03") => other.run(self.end()).await?,
-                Err(error) => return Err(error),
+        // Waiting would deadlock, unseen by the server, behind DDL that waits for the lead.
+        let enter = format!("{begin}; {}; {}", self.lock_at_once(source), source.settings(self.lead()));
+        let enter = &enter;
+        let join = |other| async move {
+            match Connection::run(other, enter).await {
+                Err(error) if error.has_sqlstate("55P03") => other.run(self.end()).await.map(|()| None),
+                result => result.map(|()| Some(other)),
             }
-        }
+        };
+        workers.extend(try_join_all(others.iter().map(join)).await?.into_iter().flatten());
         Ok(workers)
     }
 }
@@ -233,62 +295,4 @@ impl Connection {
             SELECT 'true' FROM pg_locks WHERE NOT granted AND locktype = 'relation' AND $1 = ANY (pg_blocking_pids(pid)) LIMIT 1";
         Ok(!self.json::<bool>(SQL, &[&backend]).await?.is_empty())
     }
-}
-
-fn row_key_of(source: &Source, line: &[u8]) -> Result<RowKey> {
-    let columns = copy::parse_line(line)?;
-    Ok(source.row_key.iter().map(|i| columns.get(*i).cloned().flatten()).collect())
-}
-
-/// A line's key, and what tells that key from its neighbours'.
-fn key_of(source: &Source, line: &[u8]) -> Result<(Option<Key>, Option<String>)> {
-    let mut columns = copy::parse_line(line)?;
-    let key = source.key_positions.iter().map(|&i| columns.get(i).cloned().flatten()).collect();
-    Ok((key, columns.pop().flatten().filter(|_| !source.key.is_local())))
-}
-
-async fn read_chunk(
-    connection: &Connection,
-    round: &Round,
-    from: &Bound,
-    to: &Bound,
-    out: &mpsc::Sender<Result<Piece>>,
-) -> Result<()> {
-    let source = &round.source;
-    // One sorted scan has no bounds but those found in its rows.
-    let finds_bounds = !source.key.indexed && !source.key.columns.is_empty();
-    let (mut lines, mut last_line, mut rows) = (Vec::new(), 0, 0);
-    for sql in source.copies(from, to) {
-        let mut stream = pin!(connection.heard(connection.client.copy_out(&sql)).await?);
-        while let Some(line) = match stream.try_next().now_or_never() {
-            Some(ready) => ready?,
-            None => connection.heard(stream.try_next()).await?,
-        } {
-            if !round.published.is_empty() && round.published.contains(&row_key_of(source, &line)?) {
-                continue;
-            }
-            // A piece goes out only once another row follows, so that a table's last piece has rows.
-            let is_full = lines.len() >= PIECE_BYTES;
-            let mut reached = None;
-            if finds_bounds && (is_full || rows >= round.chunks.rows) {
-                let (last, next) = (key_of(source, &lines[last_line..])?, key_of(source, &line)?);
-                let differs = if source.key.is_local() { last.0 != next.0 } else { last.1 != next.1 };
-                reached = last
-                    .0
-                    .filter(|key| differs && key.iter().map(String::len).sum::<usize>() <= MAX_KEY_BYTES)
-                    .map(Bound::Through);
-            }
-            if is_full || reached.is_some() || source.key.columns.is_empty() && rows >= round.chunks.rows {
-                // After a full piece that ends no key, the next change of key is due at once.
-                rows = if reached.is_none() && finds_bounds { round.chunks.rows } else { 0 };
-                let next = Vec::with_capacity((lines.len() * 9 / 8).min(PIECE_BYTES * 9 / 8));
-                let _ = out.send(Ok(Piece { lines: std::mem::replace(&mut lines, next), reached })).await;
-            }
-            last_line = lines.len();
-            lines.extend_from_slice(&line);
-            rows += 1;
-        }
-    }
-    let _ = out.send(Ok(Piece { lines, reached: Some(to.clone()) })).await;
-    Ok(())
 }

@@ -54,6 +54,10 @@ impl Encoder {
         Ok(Plan::new(Subject::Table(layout?.into())))
     }
 
+    pub fn knows(&self, registration: &Registration) -> bool {
+        self.ids.contains_key(registration)
+    }
+
     pub fn learn(&mut self, registration: Registration, id: u32) {
         // Compiled plans hold their own ids, so forgetting costs only another look-up.
         if self.ids.len() >= MAX_VARIANTS {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::ChunkKey;
-use crate::model::Table;
-use crate::model::checkpoint::Bound;
+use crate::model::checkpoint::{BlocksRead, Bound};
+use crate::model::{Oid, Table};
 
 /// A reader holds at most two pieces: one that waits, and one that it fills.
 pub const PIECE_BYTES: usize = 2 << 20;
 
-/// Lines of COPY output, in key order.
+/// Lines of COPY output, in the order of the selection.
 #[derive(Default)]
 pub struct Piece {
     pub lines: Vec<u8>,
@@ -28,10 +28,19 @@ pub struct CustomSql {
     pub condition: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Without the rows that a read in block order has published, if there was one.
+    Key(Option<BlocksRead>),
+    /// These partitions, or the table itself. Bounds are those of [`Block`](crate::model::checkpoint::Block).
+    Blocks(Vec<Oid>),
+}
+
 /// How one table is read.
 pub struct Selection {
     pub table: Table,
     pub key: ChunkKey,
+    pub order: Order,
     /// For each column, whether it is read. The others come as NULL.
     pub columns: Vec<bool>,
     /// The columns by which a change names its row: the chunk key, and as much of the message key as an old row holds.
@@ -57,6 +66,7 @@ impl Selection {
             columns: (0..table.columns.len()).map(is_read).collect(),
             row_key: in_key.iter().chain(held).copied().collect(),
             table: table.clone(),
+            order: Order::Key(None),
             key,
             sql,
         }

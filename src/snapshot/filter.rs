@@ -139,7 +139,13 @@ impl SnapshotFilter {
     pub fn advance(&mut self, reached: Bound) {
         self.until.take_if(|until| *until == reached);
         self.progress.unordered_rows_sent = false;
+        self.progress.blocks.take_if(|_| reached == Bound::End);
         self.progress.cursor = reached;
+    }
+
+    /// Whether a part of the table has been read in block order, and the rest is to follow so.
+    pub fn is_mid_blocks(&self) -> bool {
+        self.progress.unordered_rows_sent && self.progress.blocks.is_some() && self.slot.is_some()
     }
 
     /// Ends a read early. No row beyond the cursor may have been published.

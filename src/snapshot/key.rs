@@ -50,6 +50,11 @@ impl KeyColumn {
         Some(Self { name: column.name.clone(), sort, is_domain, family: family(column).into(), order })
     }
 
+    /// Whether later rows mostly have greater values, where no statistics tell.
+    pub fn tends_to_grow(&self) -> bool {
+        matches!(self.order, Order::Integer | Order::Moment)
+    }
+
     fn compare(&self, a: &str, b: &str) -> Option<Ordering> {
         match self.order {
             Order::Integer => Some(a.parse::<i64>().ok()?.cmp(&b.parse().ok()?)),

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use super::conditions::{self, Tables};
 use super::preflight::PAGE;
 use super::source::{LOCK_TIMEOUT, Source};
-use crate::config::Config;
+use crate::config::{Config, ReadOrder};
 use crate::engine::action::{CatalogScan, Probe, Probed, Scope, TableFacts};
 use crate::error::Result;
 use crate::metrics::Metrics;
-use crate::model::Oid;
 use crate::model::captured::CapturedTables;
+use crate::model::{Oid, Table};
 use crate::postgres::Connection;
 use crate::postgres::catalog::{Candidate, Catalog};
+use crate::snapshot::blocks::{Storage, may_prefer_blocks};
 
 /// The connection for all that the stream does not wait for, and what it remembers between scans.
 pub struct Background {
@@ -114,7 +115,12 @@ pub async fn probe(catalog: Catalog<'_>, probe: Probe) -> Result<Probed> {
     Ok(probed)
 }
 
-pub async fn describe(catalog: Catalog<'_>, oid: Oid, query: Option<String>) -> Result<Option<TableFacts>> {
+pub async fn describe(
+    catalog: Catalog<'_>,
+    oid: Oid,
+    query: Option<String>,
+    order: ReadOrder,
+) -> Result<Option<TableFacts>> {
     let fingerprint = catalog.fingerprints(&[oid]).await?.pop();
     let Some((fingerprint, table)) = fingerprint.zip(catalog.tables(&[oid]).await?.pop()) else { return Ok(None) };
     let query_columns = match query {
@@ -124,5 +130,19 @@ pub async fn describe(catalog: Catalog<'_>, oid: Oid, query: Option<String>) -> 
         }
         None => Vec::new(),
     };
-    Ok(Some(TableFacts { fingerprint, table, query_columns }))
+    let leaves: Vec<_> = fingerprint.files.iter().map(|(leaf, _)| *leaf).collect();
+    let storage = match may_prefer_blocks(order, &table) {
+        true => catalog.connection.storage(&table, &leaves).await?,
+        false => Storage::default(),
+    };
+    Ok(Some(TableFacts { fingerprint, table, query_columns, storage }))
+}
+
+pub async fn describe_all(catalog: Catalog<'_>, oids: &[Oid]) -> Result<Vec<TableFacts>> {
+    let mut fingerprints: HashMap<_, _> =
+        catalog.fingerprints(oids).await?.into_iter().map(|it| (it.oid, it)).collect();
+    let facts = |table: Table| {
+        Some(TableFacts { fingerprint: fingerprints.remove(&table.oid)?, table, ..TableFacts::default() })
+    };
+    Ok(catalog.tables(oids).await?.into_iter().filter_map(facts).collect())
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, MutexGuard};
+use futures_util::future::try_join;
+use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
 use super::blocking;
 use super::catalog_scans::{self, Background};
@@ -17,10 +18,13 @@ use crate::error::{Result, fatal};
 use crate::kafka::topics::Topics;
 use crate::kafka::{Cluster, requests};
 use crate::model::captured::CapturedTables;
-use crate::model::{Oid, TableName};
+use crate::model::{Leaf, Oid, TableName};
 use crate::record::Registration;
 use crate::registry::{NoId, Registry};
 use crate::wire::pgoutput::Relation;
+
+/// How many schemas are registered at once.
+const REGISTRATIONS: usize = 16;
 
 /// What a session talks to.
 pub struct Servers {
@@ -29,6 +33,7 @@ pub struct Servers {
     pub cluster: Cluster,
     /// For keys and for values.
     registries: [Option<Registry>; 2],
+    registrations: Semaphore,
     /// Some of its work takes a transaction of several statements.
     background: Mutex<Background>,
     is_streaming: AtomicBool,
@@ -38,6 +43,7 @@ impl Servers {
     pub fn new(config: Arc<Config>, source: Source, cluster: Cluster, registries: [Option<Registry>; 2]) -> Self {
         Self {
             background: Background::new(&source).into(),
+            registrations: Semaphore::new(REGISTRATIONS),
             is_streaming: false.into(),
             config,
             source,
@@ -53,12 +59,18 @@ impl Servers {
             Query::IsVisible(xid, patience, reply) => reply.with(self.is_visible(xid, patience).await),
             Query::Writers(reply) => reply.with(control.writers().await),
             Query::IsWaitedFor(backend, reply) => reply.with(control.is_waited_for(backend).await),
-            Query::Relation(relation, names, reply) => reply.with(self.relation(&relation, &names).await),
+            Query::Relation { relation, names, partitions, reply } => {
+                reply.with(self.relation(&relation, &names, partitions).await)
+            }
             Query::Table(oid, query, reply) => reply.with(self.describe(oid, query).await),
+            Query::Tables(oids, reply) => reply.with(
+                self.on_lane(Lane::Background, async |catalog| catalog_scans::describe_all(catalog, &oids).await).await,
+            ),
             Query::EndOfLog(reply) => reply.with(control.end_of_log().await),
             Query::KeyOrder { key, keys, bounds, reply } => reply.with(control.compare_keys(&key, keys, bounds).await),
-            Query::Reselect { table, row, columns, reply } => {
-                reply.with(control.reselect(&table, &row.row(), &columns).await)
+            Query::Reselect { table, identities, columns, reply } => {
+                // The first is sent first, so the values are no older than the snapshot.
+                reply.with(try_join(control.mvcc_snapshot(), control.reselect(&table, &identities, &columns)).await)
             }
             Query::TableNames(lane, reply) => reply.with(self.table_names(lane).await),
             Query::CatalogScan(lane, scope, reply) => reply.with(self.scan(lane, &scope).await),
@@ -91,9 +103,17 @@ impl Servers {
         Ok(control.await_visible(xid, patience).await? || control.is_synchronous(slot).await?)
     }
 
-    async fn relation(&self, relation: &Relation, names: &BTreeMap<Oid, TableName>) -> Result<Arc<RelationFacts>> {
+    async fn relation(
+        &self,
+        relation: &Relation,
+        names: &BTreeMap<Oid, TableName>,
+        partitions: Option<Leaf>,
+    ) -> Result<Arc<RelationFacts>> {
         let catalog = self.source.catalog();
-        let today = catalog.tables(&[relation.oid]).await?.pop();
+        let today = match partitions {
+            Some(leaf) => catalog.root(relation.oid, leaf).await?,
+            None => catalog.tables(&[relation.oid]).await?.pop(),
+        };
         let columns = today.iter().flat_map(|table| &table.columns);
         let mut types: BTreeMap<_, _> = columns.map(|column| (column.type_oid, column.ty.clone())).collect();
         let others = relation.columns.iter().map(|column| column.type_oid).filter(|oid| !types.contains_key(oid));
@@ -108,7 +128,13 @@ impl Servers {
     }
 
     async fn describe(&self, oid: Oid, query: Option<String>) -> Result<Option<TableFacts>> {
-        catalog_scans::describe(self.source.catalog_on(&self.background().await?.connection), oid, query).await
+        catalog_scans::describe(
+            self.source.catalog_on(&self.background().await?.connection),
+            oid,
+            query,
+            self.config.snapshot.order,
+        )
+        .await
     }
 
     async fn table_names(&self, lane: Lane) -> Result<Vec<(Oid, String)>> {
@@ -152,6 +178,7 @@ impl Servers {
     async fn schema_id(&self, Registration { is_key, subject, schema }: &Registration) -> Result<Result<u32>> {
         let registry = self.registries[usize::from(!is_key)].as_ref();
         let registry = registry.ok_or_else(|| fatal!("schema.registry.url is not set"))?;
+        let _turn = self.registrations.acquire().await;
         match if *is_key { registry.key_id(subject, schema).await } else { registry.id(subject, schema).await } {
             Ok(id) => Ok(Ok(id)),
             Err(NoId::Rejected(error)) => Ok(Err(error)),

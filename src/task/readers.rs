@@ -1,20 +1,21 @@
 //! The task that owns a snapshot's connections, and does the engine's requests in order.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
 use super::queries::Servers;
-use crate::engine::action::{ReaderRequest, RoundSnapshot};
+use crate::engine::action::{ReaderRequest, RoundSnapshot, WholeTable};
 use crate::engine::reply::Answer;
 use crate::error::{Error, Result, fatal};
 use crate::model::checkpoint::{Bound, Key};
 use crate::model::{Lsn, Oid, ReadSnapshot};
-use crate::postgres::Task;
 use crate::postgres::chunks::Source;
 use crate::postgres::reader::{Readers, Round};
 use crate::postgres::replication::{Export, Replication};
+use crate::postgres::{Task, small_tables};
 use crate::snapshot::{Chunks, CustomSql, Piece, RowKey, Selection};
 
 /// Dropping it closes the connections, which ends their statements.
@@ -28,8 +29,7 @@ impl ReaderTask {
     /// `export` is the snapshot of the connector's own slot, while it can be imported.
     pub fn spawn(servers: Arc<Servers>, export: Option<Export>, answers: mpsc::UnboundedSender<Answer>) -> Self {
         let ((requests, queue), (out, pieces)) = (mpsc::unbounded_channel(), mpsc::channel(1));
-        let settings = &servers.config.snapshot;
-        let readers = Readers::new(servers.source.factory.clone(), settings.threads, settings.lock_timeout);
+        let readers = Readers::new(servers.source.factory.clone(), &servers.config.snapshot);
         let worker = Worker { servers, readers, export, shared: None, round: None, out, answers };
         Self { requests, pieces, task: Task::spawn(worker.run(queue).in_current_span()) }
     }
@@ -78,6 +78,7 @@ impl Worker {
         let answer = match request {
             ReaderRequest::ImportSnapshot(reply) => reply.with(self.import().await),
             ReaderRequest::HasRows(tables, reply) => reply.with(self.has_rows(tables).await),
+            ReaderRequest::ReadAhead(selections, reply) => reply.with(self.read_ahead(&selections).await),
             ReaderRequest::Prepare(chunks, reply) => {
                 let cuts = self.prepare(chunks).await;
                 reply.with(self.explain(cuts).await)
@@ -139,15 +140,24 @@ impl Worker {
     async fn has_rows(&mut self, asked: Vec<(Oid, CustomSql)>) -> Result<Vec<bool>> {
         let (oids, servers): (Vec<_>, _) = (asked.iter().map(|(oid, _)| *oid).collect(), &self.servers);
         let tables = servers.source.catalog_on(&servers.background().await?.connection).tables(&oids).await?;
-        let mut answers = Vec::new();
-        for (oid, sql) in asked {
-            let source =
-                tables.iter().find(|it| it.oid == oid).map(|it| Source::new(&Selection::unordered(it, |_| false, sql)));
+        let source = |(oid, sql): (Oid, CustomSql)| {
+            Some(Source::new(&Selection::unordered(tables.iter().find(|it| it.oid == oid)?, |_| false, sql)))
+        };
+        let (sources, mut answers): (Vec<_>, _) = (asked.into_iter().map(source).collect(), Vec::new());
+        // The first mostly has rows. If not, the others are asked together, and one by one only if that fails.
+        for (at, source) in sources.iter().enumerate() {
+            let rest: Option<Vec<_>> = sources[at..].iter().cloned().collect();
+            if let Some(rest) = rest.filter(|_| at == 1)
+                && let Ok(found) = self.readers.has_rows(&rest).await
+            {
+                return Ok([answers, found].concat());
+            }
             // If it cannot be read now, its own round will say why.
-            answers.push(if let Some(source) = source {
-                self.readers.has_rows(&source).await.unwrap_or(true)
-            } else {
-                false
+            answers.push(match source {
+                Some(source) => {
+                    self.readers.has_rows(std::slice::from_ref(source)).await.map_or(true, |it| it == [true])
+                }
+                None => false,
             });
             if answers.last() == Some(&true) {
                 break;
@@ -156,35 +166,68 @@ impl Worker {
         Ok(answers)
     }
 
+    async fn read_ahead(&mut self, selections: &[Arc<Selection>]) -> Result<BTreeMap<Oid, WholeTable>> {
+        let plain = selections.iter().filter(|it| it.table.readable && !it.table.partitioned);
+        let tables: BTreeMap<_, _> = plain.map(|it| (it.table.oid, Source::new(it))).collect();
+        if tables.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let (lead, begin) = self.readers.enter().await?;
+        let locked = lead.run(&format!("{begin}; {}", small_tables::lock(&tables))).await;
+        let read = async {
+            locked?;
+            let opened = self.open(&Vec::from_iter(tables.keys().copied()), false).await?;
+            Ok::<_, Error>((opened, small_tables::read(self.readers.lead(), &tables).await?))
+        };
+        match read.await {
+            Ok((opened, mut lines)) => {
+                self.readers.release().await?;
+                let whole = |(oid, opened)| Some((*oid, WholeTable { opened, lines: lines.remove(oid)? }));
+                Ok(tables.keys().zip(opened).filter_map(whole).collect())
+            }
+            Err(error) if error.has_any_sqlstate() => self.readers.reset().await.map(|()| BTreeMap::new()),
+            Err(error) => Err(error),
+        }
+    }
+
     async fn prepare(&mut self, chunks: Chunks) -> Result<Vec<Bound>> {
-        let round = Round { source: Source::new(&chunks.selection), chunks, published: Default::default() };
+        let last = self.round.take().filter(|(last, _)| Arc::ptr_eq(&last.chunks.selection, &chunks.selection));
+        let end = last.and_then(|(last, _)| last.layout).map(|layout| layout.end);
+        let round =
+            Round { source: Source::new(&chunks.selection), chunks, layout: None, published: Default::default() };
         let (round, cuts) = self.round.insert((round, Vec::new()));
-        *cuts = self.readers.prepare(round).await?;
+        *cuts = self.readers.prepare(round, end).await?;
         Ok(cuts.clone())
     }
 
     async fn take_snapshot(&self) -> Result<RoundSnapshot> {
-        let ((round, _), source, lead) =
-            (self.round.as_ref().ok_or_else(no_round)?, &self.servers.source, self.readers.lead());
+        let (round, _) = self.round.as_ref().ok_or_else(no_round)?;
         let is_locked_late = self.readers.lock_late(&round.source).await?;
-        let oids = [round.chunks.selection.table.oid];
-        let fingerprint = source.catalog_on(lead).fingerprints(&oids);
-        let (snapshot, mut as_seen) = match self.shared {
-            Some(lsn) => (ReadSnapshot::Slot(lsn), fingerprint.await?),
-            None => {
-                tokio::try_join!(lead.mvcc_snapshot(), fingerprint).map(|(it, seen)| (ReadSnapshot::Mvcc(it), seen))?
-            }
-        };
-        let (fingerprint, is_outdated) = match self.shared.is_some() || is_locked_late {
-            true => {
-                let now = source.catalog().fingerprints(&oids).await?.pop();
-                let is_alike = as_seen.first().zip(now.as_ref()).is_some_and(|(seen, now)| seen.reads_like(now));
-                (now, !is_alike)
-            }
-            false => (as_seen.pop(), false),
-        };
+        self.open(&[round.chunks.selection.table.oid], is_locked_late).await?.pop().ok_or_else(no_round)
+    }
+
+    /// The lead's snapshot, for each of the tables that it has locked.
+    async fn open(&self, oids: &[Oid], is_locked_late: bool) -> Result<Vec<RoundSnapshot>> {
+        let (source, lead) = (&self.servers.source, self.readers.lead());
+        let is_older_than_lock = self.shared.is_some() || is_locked_late;
+        let (seen, as_seen, now) =
+            tokio::try_join!(lead.mvcc_snapshot(), source.catalog_on(lead).fingerprints(oids), async {
+                Ok(if is_older_than_lock { Some(source.catalog().fingerprints(oids).await?) } else { None })
+            })?;
         let high_watermark = if let Some(lsn) = self.shared { lsn } else { source.control.high_watermark().await? };
-        Ok(RoundSnapshot { snapshot, high_watermark, fingerprint, is_outdated, backend: self.readers.backend() })
+        let opened = |oid: &Oid| {
+            let [as_seen, now] =
+                [&as_seen, now.as_ref().unwrap_or(&as_seen)].map(|all| all.iter().find(|it| it.oid == *oid));
+            RoundSnapshot {
+                snapshot: self.shared.map_or_else(|| ReadSnapshot::Mvcc(seen.clone()), ReadSnapshot::Slot),
+                xmin: seen.xmin(),
+                high_watermark,
+                fingerprint: now.cloned(),
+                is_outdated: is_older_than_lock && !as_seen.zip(now).is_some_and(|(seen, now)| seen.reads_like(now)),
+                backend: self.readers.backend(),
+            }
+        };
+        Ok(oids.iter().map(opened).collect())
     }
 
     async fn find(&self, key: Option<&Key>, row_key: &RowKey) -> Result<()> {

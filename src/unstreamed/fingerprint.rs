@@ -126,6 +126,10 @@ impl Fingerprint {
             == (&other.name, &other.columns, &other.files, &other.attachments, other.membership, other.publication)
     }
 
+    pub fn files_digest(&self) -> u32 {
+        digest_numbers(self.files.iter().flat_map(|(leaf, file)| [*leaf, *file]))
+    }
+
     pub fn remember(&self, state: TableState) -> TableState {
         let listings: Vec<_> = self.listings.iter().map(|listing| listing.digest).collect();
         TableState {

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::model::Oid;
 
 /// How many tables are asked at once whether they have rows.
-const LOOK_AHEAD: usize = 32;
+const LOOK_AHEAD: usize = 64;
 
 pub enum Aim {
     Describing(Awaited<Option<TableFacts>>),
@@ -61,12 +61,13 @@ impl Aim {
     }
 }
 
-fn look_ahead(cx: &mut Context, mut target: Box<Target>) -> Aimed {
+/// Finds out whether the table's last row is the snapshot's last, if that matters.
+pub fn look_ahead(cx: &mut Context, mut target: Box<Target>) -> Aimed {
     let oid = target.id().0;
     let is_later = |(other, it): &(Oid, &TableSnapshot)| {
         *other != oid && !it.request.incremental && it.has_rows_left() && it.has_rows != Some(false)
     };
-    if cx.snapshots.get(oid).is_none_or(|snapshot| snapshot.request.incremental) {
+    if cx.snapshots.get(oid).is_none_or(|snapshot| snapshot.request.incremental) || target.holds_rows() == Some(false) {
         return Aimed::Done(target);
     }
     // From the end, so that the first table that has rows answers for all before it.

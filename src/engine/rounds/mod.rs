@@ -3,6 +3,7 @@
 //! A round reads some chunks of one table. Under a slot's exported snapshot the stream waits until all tables are read.
 //! Otherwise each round has an MVCC snapshot of its own, and the stream goes on.
 
+mod ahead;
 mod aim;
 mod pace;
 mod pause;
@@ -10,8 +11,10 @@ mod round;
 mod setbacks;
 mod target;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use self::ahead::{Ahead, Step};
 use self::aim::{Aim, Aimed};
 use self::pace::Pace;
 use self::round::{End, Round};
@@ -21,7 +24,7 @@ use super::context::Context;
 use super::duty::Duty;
 use super::reply::Awaited;
 use super::requests;
-use super::snapshots::TableSnapshot;
+use super::snapshots::{ReadAhead, TableSnapshot};
 use crate::error::{Error, Result};
 use crate::model::{Lsn, MvccSnapshot, Oid};
 use crate::snapshot::Piece;
@@ -41,6 +44,7 @@ enum Phase {
     Importing(Awaited<Lsn>),
     /// For the snapshots up to this generation that wait for the stream to get there.
     FindingEndOfLog(u64, Awaited<Lsn>),
+    ReadingAhead(Ahead),
     Aiming(SnapshotId, Aim),
     /// For the snapshots up to this generation.
     Seeding(u64, Awaited<Vec<(Oid, u32)>>),
@@ -61,6 +65,8 @@ struct Shared {
 pub struct Rounds {
     phase: Phase,
     target: Option<Box<Target>>,
+    /// The tables that have been read ahead.
+    held: BTreeMap<Oid, Target>,
     shared: Option<Shared>,
     pace: Pace,
     has_readers: bool,
@@ -160,6 +166,13 @@ impl Rounds {
                 }
                 Phase::Idle
             }
+            Phase::ReadingAhead(ahead) => match ahead.go_on(cx)? {
+                Step::Waiting(ahead) => Phase::ReadingAhead(ahead),
+                Step::Done(targets) => {
+                    self.held.extend(targets.into_iter().map(|target| (target.id().0, target)));
+                    Phase::Idle
+                }
+            },
             Phase::Aiming(id, aim) => self.aim(cx, id, aim)?,
             Phase::Seeding(generation, answer) if answer.is_answered() => {
                 seed(cx, generation, &answer.take().transpose()?.unwrap_or_default());
@@ -178,6 +191,10 @@ impl Rounds {
         requests::end_complete(cx);
         if matches!(self.phase, Phase::Idle) && may_begin && self.pace.resumes_at().is_none_or(|at| cx.is_due(at)) {
             self.begin(cx, is_live);
+        }
+        // Nothing that it waits for would call the engine.
+        if self.round().is_some_and(Round::is_held) && !cx.output.awaits_schema() {
+            cx.actions.wake_at(cx.now.instant);
         }
         self.wants_piece = self.round().is_some_and(|round| {
             let is_rested = self.pace.rested_at().is_none_or(|at| cx.is_due(at));
@@ -212,6 +229,7 @@ impl Rounds {
         match &self.phase {
             Phase::Aiming(id, _) if is_outdated(*id) => {}
             Phase::Failed(..) if has_lost_target => {}
+            Phase::Round(round) if has_lost_target && round.is_held() => cx.commits.leave_chunk(),
             Phase::Round(round) if has_lost_target && self.is_shared() && !round.has_pieces() => {
                 cx.actions.push(ReaderRequest::Reset);
             }
@@ -229,27 +247,72 @@ impl Rounds {
         if std::mem::take(&mut self.has_readers) {
             cx.actions.push(Action::CloseReaders);
         }
+        self.drop_held(cx);
         if self.shared.take().is_some() {
+            self.target = None;
+            select(cx, |snapshot| snapshot.filter.is_mid_blocks())
+                .into_iter()
+                .for_each(|oid| requests::leave_blocks(cx, oid));
             for oid in select(cx, |snapshot| snapshot.filter.slot.is_some()) {
                 cx.snapshots.get_mut(oid).into_iter().for_each(|snapshot| snapshot.filter.slot = None);
             }
         }
     }
 
+    fn drop_held(&mut self, cx: &mut Context) {
+        std::mem::take(&mut self.held).into_keys().for_each(|oid| ahead::set(cx, oid, ReadAhead::Over));
+    }
+
     fn aim(&mut self, cx: &mut Context, id: SnapshotId, aim: Aim) -> Result<Phase> {
         match aim.go_on(cx, id.0) {
-            Ok(Aimed::Waiting(aim)) => return Ok(Phase::Aiming(id, aim)),
-            Ok(Aimed::Done(target)) => self.target = Some(target),
-            Ok(Aimed::Void) => {}
-            Err(error) => setbacks::set_back(cx, id.0, error)?,
+            Ok(aimed) => Ok(self.take_aim(cx, id, aimed)),
+            Err(error) => {
+                ahead::set(cx, id.0, ReadAhead::Over);
+                setbacks::set_back(cx, id.0, error).map(|()| Phase::Idle)
+            }
         }
-        Ok(Phase::Idle)
+    }
+
+    fn take_aim(&mut self, cx: &mut Context, id: SnapshotId, aimed: Aimed) -> Phase {
+        match aimed {
+            Aimed::Waiting(aim) => return Phase::Aiming(id, aim),
+            Aimed::Done(target) => self.target.insert(target).announce(cx),
+            Aimed::Void => {}
+        }
+        Phase::Idle
+    }
+
+    /// The way to a table's first round.
+    fn approach(&mut self, cx: &mut Context, id @ (oid, _): SnapshotId) -> Phase {
+        self.pace.begin_table();
+        if let Some(target) = self.held.remove(&oid).filter(|target| target.id() == id) {
+            cx.actions.wake_at(cx.now.instant);
+            let aimed = aim::look_ahead(cx, target.into());
+            return self.take_aim(cx, id, aimed);
+        }
+        let companions =
+            if self.held.is_empty() { ahead::companions(cx, oid, self.is_shared()) } else { BTreeMap::new() };
+        let is_unseeded = |oid: &Oid| cx.snapshots.get(*oid).is_some_and(|snapshot| !snapshot.filter.is_seeded());
+        if companions.is_empty() {
+            ahead::set(cx, oid, ReadAhead::Over);
+            Phase::Aiming(id, Aim::begin(cx, oid))
+        } else if !self.is_shared() && companions.keys().any(is_unseeded) {
+            Phase::Seeding(cx.snapshots.generation(), cx.actions.ask(Query::Writers))
+        } else {
+            Phase::ReadingAhead(Ahead::begin(cx, companions))
+        }
     }
 
     fn go_on(&mut self, cx: &mut Context, mut round: Box<Round>, is_live: bool) -> Result<Phase> {
         let Some(target) = &mut self.target else { return Ok(Phase::Idle) };
         let Some(end) = round.advance(cx, target, &mut self.pace, is_live)? else { return Ok(Phase::Round(round)) };
         let (oid, mut phase) = (target.id().0, Phase::Idle);
+        if matches!(&end, End::Failed(error) if setbacks::give_up_sorting(cx, oid, error)) {
+            cx.actions.push(ReaderRequest::Reset);
+            cx.snapshots.end_round();
+            self.target = None;
+            return Ok(phase);
+        }
         match (end, cx.snapshots.get(oid)) {
             (End::Failed(error), Some(snapshot)) => {
                 let error = setbacks::check_failure(cx, snapshot, error)?;
@@ -269,7 +332,7 @@ impl Rounds {
         let Some(oid) = self.next_table(cx) else {
             if !self.is_shared() && (cx.offset.state().paused || !cx.snapshots.has_rows_left()) {
                 self.close_readers(cx);
-                self.target = None;
+                self.target.take().into_iter().for_each(|left| ahead::set(cx, left.id().0, ReadAhead::Over));
             }
             return;
         };
@@ -282,12 +345,14 @@ impl Rounds {
         } else if cx.upstream.is_standby && !self.is_shared() {
             self.import_snapshot(cx);
         } else if self.target.as_ref().is_none_or(|target| target.id() != id) {
-            self.target = None;
-            self.pace.begin_table();
-            self.phase = Phase::Aiming(id, Aim::begin(cx, oid));
+            if let Some(left) = self.target.take() {
+                ahead::set(cx, left.id().0, ReadAhead::Over);
+            }
+            self.held.retain(|oid, target| cx.snapshots.get(*oid).is_some_and(|it| it.generation == target.id().1));
+            self.phase = self.approach(cx, id);
         } else if !snapshot.filter.is_seeded() && !self.is_shared() {
             self.phase = Phase::Seeding(generation, cx.actions.ask(Query::Writers));
-        } else if let Some(target) = &self.target
+        } else if let Some(target) = &mut self.target
             && let Some(round) = Round::begin(cx, target, &mut self.pace, self.shared.is_some(), is_live)
         {
             self.phase = Phase::Round(round.into());

@@ -5,11 +5,16 @@ use std::time::{Duration, Instant};
 use super::pause::Pauses;
 use crate::config;
 
-const MAX_CHUNKS: usize = 64;
+const MAX_CHUNKS: usize = 128;
 /// The stream has to catch up with each MVCC snapshot, so a blocking snapshot takes as few as it can.
 const BLOCKING_CHUNKS: usize = 4096;
 /// While a round lasts, changes to its keys wait, and so does DDL.
 const ROUND_TIME: Duration = Duration::from_millis(200);
+/// With a distant server a round reads for so many times as long as it is idle, or for fewer if changes wait for it.
+const READING: u32 = 16;
+const FELT_READING: u32 = 2;
+const LONGEST_ROUND: Duration = Duration::from_secs(2);
+const GROWTH: usize = 8;
 /// How much of an unused rate limit can be made up for.
 const BURST: Duration = Duration::from_millis(100);
 
@@ -20,6 +25,8 @@ pub struct Pace {
     /// The rate limit allows the next rows then.
     rested_at: Option<Instant>,
     pauses: Pauses,
+    /// The least that a round of this table has taken to open.
+    latency: Option<Duration>,
     /// The number of the batch that ends the last chunk.
     last_batch: u64,
 }
@@ -27,6 +34,7 @@ pub struct Pace {
 impl Pace {
     pub fn begin_table(&mut self) {
         self.chunks = 0;
+        self.latency = None;
     }
 
     pub fn chunks(&mut self, settings: &config::Snapshot, is_blocking: bool) -> usize {
@@ -34,14 +42,15 @@ impl Pace {
         self.chunks
     }
 
-    /// A round that costs a pause of the stream should read for at least as long. `is_felt` if something waited for it.
-    pub fn resize(&mut self, took: Duration, paused: Duration, is_felt: bool) {
-        let aim = ROUND_TIME.max(paused);
-        if is_felt && took > paused || took > aim * 2 {
-            self.chunks /= 2;
-        } else if took < aim {
-            self.chunks = (self.chunks * 2).min(MAX_CHUNKS);
-        }
+    /// Sizes the next round by the last. `latency` is what that took to open, and about as much again goes by before the
+    /// first rows. `is_felt` if something waited for it. A round that costs a pause of the stream should read for as long.
+    pub fn resize(&mut self, took: Duration, latency: Duration, paused: Duration, is_felt: bool) {
+        let latency = *self.latency.insert(self.latency.map_or(latency, |least| least.min(latency)));
+        let (idle, least) = (latency * 2, if is_felt { Duration::ZERO } else { ROUND_TIME });
+        let aim = (idle * if is_felt { FELT_READING } else { READING }).clamp(least, LONGEST_ROUND).max(paused);
+        let fitting =
+            self.chunks as f64 * aim.as_secs_f64() / took.saturating_sub(idle).max(took / 8).as_secs_f64().max(1e-6);
+        self.chunks = (fitting as usize).min(self.chunks * GROWTH).clamp(1, MAX_CHUNKS);
     }
 
     /// After a round of this many chunks has ended unread.
@@ -79,12 +88,12 @@ impl Pace {
 }
 
 #[test]
-fn rounds_grow_while_nobody_feels_them_and_shrink_when_the_stream_has_waited() {
-    let (mut pace, quick) = (Pace { chunks: 1, ..Pace::default() }, ROUND_TIME / 10);
-    (0..10).for_each(|_| pace.resize(quick, Duration::ZERO, false));
-    assert_eq!(pace.chunks, MAX_CHUNKS);
-    pace.resize(quick, Duration::ZERO, true);
-    assert_eq!(pace.chunks, MAX_CHUNKS / 2);
-    pace.resize(quick, ROUND_TIME, true);
-    assert_eq!(pace.chunks, MAX_CHUNKS);
+fn rounds_outlast_their_round_trips_and_shrink_when_the_stream_has_waited() {
+    let settled = |latency: u64, paused: u64, is_felt| {
+        let (mut pace, ms) = (Pace { chunks: 1, ..Pace::default() }, Duration::from_millis);
+        (0..5).for_each(|_| pace.resize(ms(2 * latency + 20 * pace.chunks as u64), ms(latency), ms(paused), is_felt));
+        pace.chunks
+    };
+    assert_eq!([settled(1, 0, false), settled(1, 0, true), settled(1, 410, true)], [10, 1, 20]);
+    assert_eq!([settled(41, 0, false), settled(41, 0, true), settled(1000, 0, false)], [65, 8, 100]);
 }

@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use super::ahead;
 use super::pace::Pace;
 use super::setbacks::wait_for_writers;
 use super::target::{Target, Writing};
-use crate::engine::action::{Query, ReaderRequest, RoundSnapshot};
+use crate::engine::action::{Query, ReaderRequest, RoundSnapshot, WholeTable};
 use crate::engine::context::Context;
 use crate::engine::duty::Duty;
 use crate::engine::reply::Awaited;
-use crate::engine::snapshots::Stage;
+use crate::engine::requests;
+use crate::engine::snapshots::{ReadAhead, Stage};
 use crate::error::{Error, Result};
 use crate::model::captured::Divergence;
 use crate::model::checkpoint::Bound;
@@ -22,6 +24,8 @@ const LOCK_CHECK: Duration = Duration::from_millis(500);
 const ROWS_WORTH_A_BATCH: u64 = 100;
 
 enum Phase {
+    /// The table has been read ahead.
+    Held(Option<Box<WholeTable>>),
     Preparing(Awaited<Vec<Bound>>),
     /// The table's changes wait until the commits that the stream has brought are visible.
     Pausing {
@@ -59,6 +63,8 @@ pub struct Round {
     oid: Oid,
     phase: Phase,
     is_shared: bool,
+    /// Its rows have been read ahead, so the readers know nothing of it.
+    is_held: bool,
     rows: u64,
     /// The upper bounds of its chunks.
     cuts: Vec<Bound>,
@@ -67,28 +73,45 @@ pub struct Round {
     began: Instant,
     opened_at: Instant,
     paused: Duration,
+    /// What it took to lock the table and take the snapshot.
+    latency: Duration,
     lock: Option<Lock>,
     failure: Option<Error>,
     writing: Option<Writing>,
 }
 
 impl Round {
-    pub fn begin(cx: &mut Context, target: &Target, pace: &mut Pace, is_shared: bool, is_live: bool) -> Option<Self> {
+    pub fn begin(
+        cx: &mut Context,
+        target: &mut Target,
+        pace: &mut Pace,
+        is_shared: bool,
+        is_live: bool,
+    ) -> Option<Self> {
         let (oid, now) = (target.id().0, cx.now.instant);
         let (snapshot, settings) = (cx.snapshots.get(oid)?, &cx.config.snapshot);
         let is_blocking = snapshot.request.blocking;
         let chunks = Chunks {
             selection: target.selection().clone(),
-            from: snapshot.filter.progress.cursor.clone(),
+            from: match &snapshot.filter.progress.blocks {
+                Some(read) if target.is_by_blocks() => read.before.bound(),
+                _ => snapshot.filter.progress.cursor.clone(),
+            },
             count: pace.chunks(settings, is_blocking && !is_shared),
             rows: target.chunk_rows(settings, is_live && !is_blocking),
         };
         tracing::debug!(table = %snapshot.name, "{}: a round reads up to {} chunks of {} rows", snapshot.name, chunks.count, chunks.rows);
+        let whole = target.take_whole();
         Some(Self {
             oid,
             is_shared,
+            is_held: whole.is_some(),
             rows: chunks.rows,
-            phase: Phase::Preparing(cx.actions.ask(|reply| ReaderRequest::Prepare(chunks, reply))),
+            latency: Duration::ZERO,
+            phase: match whole {
+                Some(whole) => Phase::Held(Some(whole.into())),
+                None => Phase::Preparing(cx.actions.ask(|reply| ReaderRequest::Prepare(chunks, reply))),
+            },
             cuts: Vec::new(),
             high_watermark: Lsn(0),
             began: now,
@@ -104,13 +127,17 @@ impl Round {
         matches!(self.phase, Phase::CatchingUp | Phase::Finding(..))
     }
 
+    pub fn is_held(&self) -> bool {
+        self.is_held
+    }
+
     pub fn is_finding(&self) -> bool {
         matches!(self.phase, Phase::Finding(..))
     }
 
     /// Whether the readers are sending pieces.
     pub fn has_pieces(&self) -> bool {
-        matches!(self.phase, Phase::Finding(..) | Phase::Reading)
+        matches!(self.phase, Phase::Finding(..) | Phase::Reading) && !self.is_held
     }
 
     pub fn is_writing(&self) -> bool {
@@ -135,6 +162,12 @@ impl Round {
         if let Some(error) = self.failure.take() {
             return Ok(Some(End::Failed(error)));
         }
+        if let Phase::Held(whole) = &mut self.phase
+            && let Some(whole) = whole.take()
+            && let Some(end) = self.open_held(cx, target, *whole)
+        {
+            return Ok(Some(end));
+        }
         let end = match &self.phase {
             Phase::Preparing(cuts) => match cuts.take() {
                 Some(Ok(cuts)) => self.take_cuts(cx, cuts),
@@ -147,12 +180,36 @@ impl Round {
             },
             Phase::Finding(..) => self.find(cx, target, pace)?,
             Phase::Reading => self.read(cx, target, pace, is_live)?,
-            Phase::CatchingUp => None,
+            Phase::CatchingUp | Phase::Held(_) => None,
         };
         match self.phase {
             Phase::CatchingUp if end.is_none() => self.catch_up(cx, pace),
             _ => Ok(end),
         }
+    }
+
+    fn open_held(
+        &mut self,
+        cx: &mut Context,
+        target: &mut Target,
+        WholeTable { opened, lines }: WholeTable,
+    ) -> Option<End> {
+        ahead::set(cx, self.oid, ReadAhead::Over);
+        let is_current = cx.tables.get(self.oid).is_some_and(|state| target.fingerprint().is_like(state));
+        let is_admitted = cx.snapshots.get_mut(self.oid).is_some_and(|it| it.filter.admits(&opened.snapshot));
+        if !is_admitted || !is_current && Duty::CheckReadAhead.is_done() {
+            return Some(End::Stale);
+        }
+        self.cuts = vec![Bound::End];
+        self.writing = Some(Writing::new(Piece { lines, reached: Some(Bound::End) }));
+        self.open(cx, target, opened)
+    }
+
+    fn release(&self, cx: &mut Context, end: End) -> Option<End> {
+        if !self.is_held {
+            cx.actions.push(ReaderRequest::Release);
+        }
+        Some(end)
     }
 
     fn take_cuts(&mut self, cx: &mut Context, cuts: Vec<Bound>) -> Option<End> {
@@ -190,7 +247,7 @@ impl Round {
         }
         if filter.is_awaiting() {
             wait_for_writers(cx, self.oid);
-            return Ok(release(cx, End::Done));
+            return Ok(self.release(cx, End::Done));
         }
         self.phase = Phase::Opening(cx.actions.ask(ReaderRequest::TakeSnapshot));
         Ok(None)
@@ -198,22 +255,28 @@ impl Round {
 
     /// Checks the round's snapshot. No change to the table has been classified since before it was taken.
     fn open(&mut self, cx: &mut Context, target: &mut Target, opened: RoundSnapshot) -> Option<End> {
-        let RoundSnapshot { snapshot: read_under, high_watermark, fingerprint, is_outdated, backend } = opened;
+        let RoundSnapshot { snapshot: read_under, xmin, high_watermark, fingerprint, is_outdated, backend } = opened;
         let (position, is_mvcc) = (cx.offset.lsn(), matches!(read_under, ReadSnapshot::Mvcc(_)));
         let snapshot = cx.snapshots.get_mut(self.oid)?;
         let table = snapshot.name.to_string();
+        let is_mid_blocks = snapshot.filter.is_mid_blocks();
         if is_outdated && snapshot.filter.slot.take().is_some() {
             tracing::info!(
                 table,
                 "{table}: changed since the snapshot began, so the rest of it is read beside the stream"
             );
+            if is_mid_blocks {
+                requests::leave_blocks(cx, self.oid);
+            }
+            return self.release(cx, End::Stale);
         }
         if fingerprint.as_ref() != Some(target.fingerprint()) {
-            return release(cx, End::Stale);
+            return self.release(cx, End::Stale);
         } else if is_outdated {
-            return release(cx, End::Done);
+            return self.release(cx, End::Done);
         }
-        let (filter, until) = (&mut snapshot.filter, self.cuts.last().cloned().unwrap_or(Bound::End));
+        let (filter, until) =
+            (&mut snapshot.filter, self.cuts.last().filter(|_| !target.is_by_blocks()).cloned().unwrap_or(Bound::End));
         let is_first = filter.progress.cursor == Bound::Start;
         if !is_mvcc && filter.progress.window.as_ref().is_some_and(|window| window.snapshot == read_under) {
             filter.extend(until);
@@ -221,7 +284,7 @@ impl Round {
             filter.open(read_under, high_watermark, until);
         } else {
             wait_for_writers(cx, self.oid);
-            return release(cx, End::Done);
+            return self.release(cx, End::Done);
         }
 
         let request = &snapshot.request;
@@ -237,10 +300,11 @@ impl Round {
         let follows_stream = snapshot.follows_stream() && is_mvcc;
         let state = cx.offset.state_mut();
         state.read_through = state.read_through.max(high_watermark);
-        target.begin_round(cx, high_watermark);
+        target.begin_round(cx, high_watermark, xmin);
         cx.snapshots.begin_round(self.oid, Stage::CatchingUp);
         self.high_watermark = high_watermark;
         self.opened_at = cx.now.instant;
+        self.latency = self.opened_at - self.began;
         if follows_stream && Duty::CatchUp.is_done() {
             self.lock = Some(Lock { backend, checked_at: cx.now.instant, is_waited_for: None });
             self.phase = Phase::CatchingUp;
@@ -252,7 +316,9 @@ impl Round {
 
     fn begin_reading(&mut self, cx: &mut Context) {
         cx.snapshots.set_stage(self.oid, Stage::Reading);
-        cx.actions.push(ReaderRequest::Read(std::mem::take(&mut cx.snapshots.waits().published)));
+        if !self.is_held {
+            cx.actions.push(ReaderRequest::Read(std::mem::take(&mut cx.snapshots.waits().published)));
+        }
         self.began += cx.now.instant - self.opened_at;
         self.phase = Phase::Reading;
     }
@@ -274,7 +340,7 @@ impl Round {
     fn put_off(&self, cx: &mut Context, pace: &mut Pace) -> Option<End> {
         cx.snapshots.get_mut(self.oid)?.after = Some(self.high_watermark);
         pace.halve(self.cuts.len());
-        release(cx, End::Done)
+        self.release(cx, End::Done)
     }
 
     fn find(&mut self, cx: &mut Context, target: &mut Target, pace: &mut Pace) -> Result<Option<End>> {
@@ -309,14 +375,14 @@ impl Round {
             if target.pass(cx, writing, began)? {
                 cx.commits.leave_chunk();
                 cx.commits.note_change();
-                if rows > ROWS_WORTH_A_BATCH || cx.commits.owes_checkpoint() {
+                if rows > ROWS_WORTH_A_BATCH && !self.is_held || cx.commits.owes_checkpoint() {
                     pace.set_last_batch(cx.commits.request(is_live || !cx.snapshots.has_rows_left()));
                 }
             }
             if is_last {
                 if self.is_shared || cx.snapshots.get(self.oid).is_none_or(|snapshot| !snapshot.request.blocking) {
                     let is_felt = cx.snapshots.waits().has_waited || cx.config.snapshot.rows_per_second.is_some();
-                    pace.resize(cx.now.instant - self.began, self.paused, is_felt);
+                    pace.resize(cx.now.instant - self.began, self.latency, self.paused, is_felt);
                 }
                 return Ok(Some(End::Done));
             }
@@ -339,9 +405,4 @@ impl Round {
         }
         Ok(answer == Some(true))
     }
-}
-
-fn release(cx: &mut Context, end: End) -> Option<End> {
-    cx.actions.push(ReaderRequest::Release);
-    Some(end)
 }

@@ -5,6 +5,7 @@ use crate::engine::requests;
 use crate::engine::snapshots::TableSnapshot;
 use crate::error::{Error, Kind, Result};
 use crate::model::Oid;
+use crate::model::checkpoint::Bound;
 
 /// So many setbacks put a snapshot off for about half a second.
 const LASTING: u32 = 8;
@@ -24,13 +25,33 @@ pub fn wait_for_writers(cx: &mut Context, oid: Oid) {
     }
 }
 
+/// Has the table read in no order if the server has no room to sort it. Returns whether it will be.
+pub fn give_up_sorting(cx: &mut Context, oid: Oid, error: &Error) -> bool {
+    let is_unread = |it: &&mut TableSnapshot| it.filter.progress.cursor == Bound::Start && it.filter.progress.rows == 0;
+    let Some(snapshot) = cx.snapshots.get_mut(oid).filter(is_unread) else { return false };
+    let (table, key) = (snapshot.name.to_string(), &snapshot.key);
+    // `temp_file_limit`, and a full disk.
+    let is_due =
+        (error.has_sqlstate("53400") || error.has_sqlstate("53100")) && !key.indexed && !key.columns.is_empty();
+    if is_due && !cx.commits.is_mid_chunk() {
+        tracing::warn!(
+            table,
+            "{table}: the server cannot sort it ({error}), so it is read in no order, and a restart before its end starts it over; an index on {} avoids that",
+            key.columns[0].name
+        );
+        snapshot.is_unsortable = true;
+    }
+    is_due && snapshot.is_unsortable
+}
+
 /// Fails if the session cannot go on after this error of a round's statement. Otherwise gives the error back.
 pub fn check_failure(cx: &Context, snapshot: &TableSnapshot, mut error: Error) -> Result<Error> {
     // A condition that fails would fail again in every new session, for which the offset keeps it.
     if snapshot.request.again && snapshot.request.condition.is_some() && is_of_statement(&error) {
         error.kind = Kind::Fatal;
     }
-    let is_beyond_cursor = cx.commits.is_mid_chunk() || snapshot.filter.progress.unordered_rows_sent;
+    let is_beyond_cursor =
+        cx.commits.is_mid_chunk() || snapshot.filter.progress.unordered_rows_sent && !snapshot.filter.is_mid_blocks();
     if error.kind == Kind::Transient && !error.is_lock_conflict() || is_beyond_cursor && !snapshot.request.again {
         return Err(error.context(format!("{}: the snapshot cannot read it", snapshot.name)));
     }

@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::config::{self, CHUNK_KEY_OPTION};
-use crate::engine::action::{Report, TableFacts};
+use crate::engine::action::{Report, TableFacts, WholeTable};
 use crate::engine::context::Context;
+use crate::engine::duty::Duty;
 use crate::engine::output::Emitted;
 use crate::engine::requests;
 use crate::error::{Result, fatal};
-use crate::model::checkpoint::Bound;
-use crate::model::{Lsn, Oid, Row, Span};
+use crate::model::checkpoint::{Block, BlocksRead, Bound};
+use crate::model::{Lsn, Oid, Row, Span, Xid};
 use crate::record::{Event, Kind, Plan, SourceInfo};
-use crate::snapshot::{ChunkKey, PIECE_BYTES, Piece, Selection};
+use crate::snapshot::blocks::prefers_blocks;
+use crate::snapshot::{ChunkKey, Order, PIECE_BYTES, Piece, Selection};
 use crate::unstreamed::fingerprint::Fingerprint;
 use crate::wire::copy;
 
@@ -51,18 +53,22 @@ pub struct Target {
     selection: Arc<Selection>,
     plan: Plan,
     info: SourceInfo,
+    /// Of the round's snapshot.
+    xmin: Xid,
     is_incremental: bool,
     /// No later table of this snapshot has rows.
     is_last: bool,
     row_bytes: u64,
     /// Rows published since the cursor last moved.
     beyond_cursor: u64,
+    /// If it has been read ahead.
+    whole: Option<WholeTable>,
 }
 
 impl Target {
     /// `None` if the snapshot has had to start over.
     pub fn new(cx: &mut Context, oid: Oid, facts: TableFacts) -> Result<Option<Self>> {
-        let TableFacts { fingerprint, table, query_columns } = facts;
+        let TableFacts { fingerprint, table, query_columns, storage } = facts;
         let plan = cx.output.encoder().plan(table)?;
         let Some(snapshot) = cx.snapshots.get_mut(oid) else { return Ok(None) };
         let (table, message_key, sql) = (plan.table(), &plan.key().columns, snapshot.custom_sql(&cx.config.snapshot));
@@ -74,24 +80,45 @@ impl Target {
             ));
         }
         let key = ChunkKey::choose(table, message_key, &snapshot.filter.progress.key);
-        let selection = Selection::new(table, key, message_key, |column| plan.uses(column), sql, &query_columns);
+        let key = if snapshot.is_unsortable { ChunkKey::default() } else { key };
+        let mut selection = Selection::new(table, key, message_key, |column| plan.uses(column), sql, &query_columns);
         snapshot.is_upsert = plan.key().is_upsert();
         if !snapshot.select(&selection) {
             requests::start_over(cx, oid);
             return Ok(None);
         }
-        let (rows, bytes) = (table.estimated_rows, table.estimated_bytes);
-        cx.actions.push(Report::Reading(table.name.clone(), snapshot.filter.progress.rows, rows as u64));
+        let (rows, bytes, filter) = (table.estimated_rows, table.estimated_bytes, &snapshot.filter);
+        let may_begin =
+            filter.slot.is_some() && filter.progress.cursor == Bound::Start && filter.progress.blocks.is_none();
+        let suits_blocks = snapshot.is_upsert && !snapshot.is_outbox && selection.sql.query.is_none();
+        let has_files = |read: &BlocksRead| read.files == fingerprint.files_digest() || !Duty::CompareFiles.is_done();
+        let read = filter.progress.blocks.clone().filter(has_files);
+        selection.order = match filter.is_mid_blocks() {
+            true if !suits_blocks || !storage.is_readable || read.is_none() => {
+                requests::leave_blocks(cx, oid);
+                return Ok(None);
+            }
+            false
+                if !(may_begin
+                    && suits_blocks
+                    && prefers_blocks(cx.config.snapshot.order, table, &selection.key, &storage)) =>
+            {
+                Order::Key(read.filter(|_| suits_blocks && table.readable))
+            }
+            _ => Order::Blocks(fingerprint.files.iter().map(|(leaf, _)| *leaf).collect()),
+        };
         Ok(Some(Self {
             oid,
             generation: snapshot.generation,
             fingerprint,
             selection: selection.into(),
             info: SourceInfo::default(),
+            xmin: Xid::default(),
             is_incremental: snapshot.request.incremental,
             is_last: false,
             row_bytes: if rows >= 1.0 { (bytes / rows) as u64 } else { 0 },
             beyond_cursor: 0,
+            whole: None,
             plan,
         }))
     }
@@ -109,6 +136,32 @@ impl Target {
         &self.selection
     }
 
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn is_by_blocks(&self) -> bool {
+        matches!(self.selection.order, Order::Blocks(_))
+    }
+
+    pub fn hold(&mut self, whole: WholeTable) {
+        self.whole = Some(whole);
+    }
+
+    /// `None` unless it has been read ahead.
+    pub fn holds_rows(&self) -> Option<bool> {
+        self.whole.as_ref().map(|whole| !whole.lines.is_empty())
+    }
+
+    pub fn take_whole(&mut self) -> Option<WholeTable> {
+        self.whole.take()
+    }
+
+    pub fn announce(&self, cx: &mut Context) {
+        let (table, rows) = (self.plan.table(), cx.snapshots.get(self.oid).map_or(0, |it| it.filter.progress.rows));
+        cx.actions.push(Report::Reading(table.name.clone(), rows, table.estimated_rows as u64));
+    }
+
     pub fn set_last(&mut self) {
         self.is_last = true;
     }
@@ -120,7 +173,8 @@ impl Target {
         settings.chunk_rows.min(by_bytes).min(by_rate).max(1)
     }
 
-    pub fn begin_round(&mut self, cx: &Context, high_watermark: Lsn) {
+    pub fn begin_round(&mut self, cx: &Context, high_watermark: Lsn, xmin: Xid) {
+        self.xmin = xmin;
         self.info.time = cx.now.micros();
         if !self.is_incremental {
             self.info.lsn = Some(high_watermark);
@@ -171,19 +225,32 @@ impl Target {
         self.beyond_cursor += rows;
         self.row_bytes = (piece.lines.len() as u64).checked_div(rows).unwrap_or(self.row_bytes);
         match (piece.reached, snapshot.key.columns.first()) {
+            (Some(reached @ Bound::Through(_)), _) if self.is_by_blocks() => {
+                let progress = &mut snapshot.filter.progress;
+                let (before, files) = (Block::of(&reached), self.fingerprint.files_digest());
+                progress.blocks = Some(BlocksRead { before, xmin: self.xmin, files });
+                progress.unordered_rows_sent = true;
+            }
             (Some(reached), _) => snapshot.filter.advance(reached),
+            (None, _) if self.is_by_blocks() => return Ok(false),
+            (None, _) if snapshot.filter.progress.unordered_rows_sent => {}
             // With no order there is no bound to stop at, and one transaction could not hold every table.
-            (None, None) => snapshot.filter.progress.unordered_rows_sent = true,
+            (None, None) => {
+                snapshot.filter.progress.unordered_rows_sent = true;
+                snapshot.filter.progress.blocks = None;
+            }
             (None, Some(column))
                 if config.broker.exactly_once
-                    && cx.now.instant - began > config.broker.transaction_timeout * 3 / 4
+                    && cx.now.instant - began > config.broker.transaction_timeout / 2
                     && self.beyond_cursor > 2 * config.snapshot.chunk_rows =>
             {
-                return Err(fatal!(
-                    "{}: more rows share one value of the chunk key {} than fit in a Kafka transaction; name a column with more distinct values in {CHUNK_KEY_OPTION}, or raise producer.override.transaction.timeout.ms",
-                    snapshot.name,
-                    column.name
-                ));
+                let (table, column) = (&snapshot.name, &column.name);
+                tracing::warn!(
+                    %table,
+                    "{table}: more rows share one value of the chunk key {column} than fit in a Kafka transaction, so a restart before their end starts the table over; to avoid that, name a column with more distinct values in {CHUNK_KEY_OPTION}"
+                );
+                snapshot.filter.progress.unordered_rows_sent = true;
+                snapshot.filter.progress.blocks = None;
             }
             (None, Some(_)) => return Ok(false),
         }

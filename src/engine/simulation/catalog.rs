@@ -8,6 +8,7 @@ use super::world::{Relation, World};
 use crate::engine::action::{CatalogScan, Probe, Probed, Scope, TableFacts};
 use crate::model::last_scan::{PublicationOptions, PublicationRow};
 use crate::model::{Column, Index, Leaf, MvccSnapshot, Oid, PgType, Sort, Table, TableName, TypeKind};
+use crate::snapshot::blocks::Storage;
 use crate::unstreamed::definition::{Attribute, History};
 use crate::unstreamed::fingerprint::{File, Fingerprint, Listing, Sample};
 
@@ -76,7 +77,8 @@ pub fn fingerprint(world: &World, oid: Oid) -> Option<Fingerprint> {
 
 pub fn describe(world: &World, oid: Oid) -> Option<TableFacts> {
     let (fingerprint, relation) = (fingerprint(world, oid)?, world.relations.get(&oid)?);
-    Some(TableFacts { fingerprint, table: table(oid, relation), query_columns: Vec::new() })
+    let storage = Storage { is_readable: true, ..Storage::default() };
+    Some(TableFacts { fingerprint, table: table(oid, relation), query_columns: Vec::new(), storage })
 }
 
 /// `before` was taken when the scan was asked for.

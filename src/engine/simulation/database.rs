@@ -43,6 +43,12 @@ impl Transaction {
     }
 }
 
+pub struct SlotSnapshot {
+    pub lsn: Lsn,
+    pub xmin: Xid,
+    pub world: World,
+}
+
 pub struct Database {
     pub open: Vec<Transaction>,
     /// In the order of their commits.
@@ -106,10 +112,10 @@ impl Database {
         statements.filter(|(_, statement)| statement.new_name() == Some(name)).count() == 1
     }
 
-    /// A new slot waits for the transactions that are running. Gives its position, and what its snapshot sees.
-    pub fn create_slot(&mut self) -> (Lsn, World) {
+    /// A new slot waits for the transactions that are running.
+    pub fn create_slot(&mut self) -> SlotSnapshot {
         self.finish_all();
-        (self.end, self.visible.clone())
+        SlotSnapshot { lsn: self.end, xmin: self.snapshot().xmin(), world: self.visible.clone() }
     }
 
     /// The table as an open transaction sees it.

@@ -185,7 +185,7 @@ fn answer(query: Query, asked_at: MvccSnapshot, Servers { database, kafka }: &mu
         Query::IsWaitedFor(_, reply) => {
             reply!(reply, database.read_lock.is_some_and(|(_, is_waited_for)| is_waited_for))
         }
-        Query::Relation(relation, _, reply) => {
+        Query::Relation { relation, reply, .. } => {
             let today = catalog::describe(&database.visible, relation.oid).map(|facts| facts.table);
             reply!(
                 reply,
@@ -193,6 +193,9 @@ fn answer(query: Query, asked_at: MvccSnapshot, Servers { database, kafka }: &mu
             )
         }
         Query::Table(oid, _, reply) => reply!(reply, catalog::describe(&database.visible, oid)),
+        Query::Tables(oids, reply) => {
+            reply!(reply, oids.iter().filter_map(|oid| catalog::describe(&database.visible, *oid)).collect())
+        }
         Query::EndOfLog(reply) => reply!(reply, database.flush()),
         Query::KeyOrder { keys, bounds, reply, .. } => {
             let number = |key: &Key| key[0].parse::<i64>().ok();

@@ -1,10 +1,11 @@
 //! The committed records and offset, and a consumer of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
 use super::world::{Relation, Values};
+use crate::model::Oid;
 use crate::model::batch::Batch;
 use crate::model::checkpoint::Checkpoint;
 
@@ -118,6 +119,10 @@ impl Kafka {
         self.records.iter().filter(move |record| record.topic == topic)
     }
 
+    fn is_emptied(&self, topic: &str) -> bool {
+        self.topic(topic).any(|record| record.op == 't')
+    }
+
     /// This holds after any migration, and also for the rows of a repair.
     pub fn has_older_read(&self, relation: &Relation) -> bool {
         let (topic, mut versions) = (topic_of(relation), BTreeMap::new());
@@ -128,7 +133,13 @@ impl Kafka {
 
     /// Nothing is doubled, and nothing comes out of order: no record changes or removes a row that is not there, and each
     /// key's versions only grow. A row that is read again may have the version that the topic has.
-    pub fn check_order(&self, relation: &Relation) -> Result<(), &'static str> {
+    ///
+    /// After a read in block order was cut short, a change may precede its row, and only a row that has changed is read again.
+    pub fn check_order(&self, oid: Oid, relation: &Relation, is_read_again: bool) -> Result<(), &'static str> {
+        let has_left_blocks = |offset: &Checkpoint| {
+            offset.state.progress.get(&oid).is_some_and(|it| it.blocks.is_some() && !it.unordered_rows_sent)
+        };
+        let (is_cut_short, mut unchanged) = (self.offsets.iter().any(has_left_blocks), BTreeSet::new());
         let topic = topic_of(relation);
         let (mut versions, mut copies) = (BTreeMap::<_, (Option<i64>, bool)>::new(), BTreeMap::<_, i64>::new());
         for Record { key, op, before, after, .. } in self.topic(&topic) {
@@ -137,7 +148,11 @@ impl Kafka {
                 Some(id) => {
                     let (last, is_held) = versions.get(&id).copied().unwrap_or_default();
                     let version = after.as_ref().map(|row| row["version"]);
-                    if *op != 'r' && is_held == (*op == 'c') {
+                    let is_repeat = *op == 'r' && !unchanged.insert(id);
+                    unchanged.retain(|other| *other != id || *op == 'r');
+                    if is_repeat && !is_read_again && version == Some(last) && !self.is_emptied(&topic) {
+                        return Err("a row that has not changed is read twice");
+                    } else if *op != 'r' && is_held == (*op == 'c') && !(is_cut_short && !is_held) {
                         return Err("a change does not fit the row that the topic holds");
                     } else if version.is_some_and(|it| it < last || it == last && !(*op == 'r' && is_held)) {
                         return Err("an older version of a row follows a newer one");

@@ -1,26 +1,30 @@
 //! The connections that read chunks.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rand::Rng;
 use rand::rngs::StdRng;
 
 use super::catalog::fingerprint;
-use super::database::Database;
-use super::world::{Values, World};
-use crate::engine::action::{ReaderRequest, RoundSnapshot};
+use super::database::{Database, SlotSnapshot};
+use super::world::{Tuple, Values, World};
+use crate::engine::action::{ReaderRequest, RoundSnapshot, WholeTable};
 use crate::engine::duty::Duty;
 use crate::engine::reply::Answer;
 use crate::error::{Cause, Error, Kind, Result};
+use crate::model::ReadSnapshot;
 use crate::model::checkpoint::Bound;
-use crate::model::{Lsn, ReadSnapshot};
-use crate::snapshot::{Chunks, Piece, RowKey};
+use crate::snapshot::blocks::Extent;
+use crate::snapshot::{Chunks, Order, Piece, RowKey};
+
+/// A row after its key or, in block order, after the number of the next block.
+type Placed = (Option<i64>, Values);
 
 struct Round {
     chunks: Chunks,
     cuts: Vec<Bound>,
     /// Above the cursor and in order, once it has its snapshot.
-    rows: Vec<Values>,
+    rows: Vec<Placed>,
 }
 
 #[derive(Default)]
@@ -28,8 +32,8 @@ pub struct Readers {
     pub requests: VecDeque<ReaderRequest>,
     pub pieces: VecDeque<Result<Piece>>,
     /// The snapshot of the connector's own slot, while it can be imported.
-    pub export: Option<(Lsn, World)>,
-    shared: Option<(Lsn, World)>,
+    pub export: Option<SlotSnapshot>,
+    shared: Option<SlotSnapshot>,
     round: Option<Round>,
 }
 
@@ -44,15 +48,25 @@ fn through(id: i64) -> Bound {
 fn limit(bound: &Bound) -> Option<i64> {
     match bound {
         Bound::Start => Some(i64::MIN),
-        Bound::Through(key) => key[0].parse().ok(),
+        Bound::Through(key) => key.last()?.parse().ok(),
         Bound::End => Some(i64::MAX),
     }
 }
 
-fn rows_above(world: &World, chunks: &Chunks) -> Vec<Values> {
-    let Some(relation) = world.relations.get(&chunks.selection.table.oid) else { return Vec::new() };
-    let rows = relation.rows.values().map(|tuple| relation.shown(&tuple.values));
-    let mut rows: Vec<_> = rows.filter(|row| row[0] > limit(&chunks.from)).collect();
+fn rows_above(world: &World, Chunks { selection, from, .. }: &Chunks) -> Vec<Placed> {
+    let Some(relation) = world.relations.get(&selection.table.oid) else { return Vec::new() };
+    let place = |tuple: &Tuple| match &selection.order {
+        Order::Blocks(_) => Some(i64::from(tuple.block) + 1),
+        Order::Key(Some(read))
+            if tuple.block < read.before.number
+                && (u64::from(tuple.xmin) < read.xmin.0 || !Duty::ResendChangedRows.is_done()) =>
+        {
+            None
+        }
+        Order::Key(_) => tuple.values[0],
+    };
+    let rows = relation.rows.values().map(|tuple| (place(tuple), relation.shown(&tuple.values)));
+    let mut rows: Vec<_> = rows.filter(|(place, _)| *place > limit(from)).collect();
     rows.sort();
     rows
 }
@@ -76,18 +90,34 @@ impl Readers {
         match self.requests.pop_front()? {
             ReaderRequest::ImportSnapshot(reply) => {
                 let export = self.export.take().unwrap_or_else(|| database.create_slot());
-                return Some(reply.with(Ok(self.shared.insert(export).0)));
+                return Some(reply.with(Ok(self.shared.insert(export).lsn)));
             }
             ReaderRequest::HasRows(tables, reply) => {
-                let world = self.shared.as_ref().map_or(&database.visible, |(_, world)| world);
+                let world = self.shared.as_ref().map_or(&database.visible, |slot| &slot.world);
                 let has_rows = |oid| world.relations.get(oid).is_some_and(|relation| !relation.rows.is_empty());
                 return Some(reply.with(Ok(tables.iter().map(|(oid, _)| has_rows(oid)).collect())));
+            }
+            ReaderRequest::ReadAhead(selections, reply) => {
+                let mut tables = BTreeMap::new();
+                for selection in selections.into_iter().filter(|_| rng.random_ratio(3, 4)) {
+                    let oid = selection.table.oid;
+                    if self.prepare(database, Chunks { selection, from: Bound::Start, count: 1, rows: 1 }).is_ok() {
+                        let opened = self.take_snapshot(database);
+                        let rows = self.round.take().map(|round| round.rows).unwrap_or_default();
+                        tables.insert(
+                            oid,
+                            WholeTable { opened, lines: rows.iter().flat_map(|(_, row)| line(row)).collect() },
+                        );
+                    }
+                }
+                database.read_lock = None;
+                return Some(reply.with(Ok(tables)));
             }
             ReaderRequest::Prepare(chunks, reply) => return Some(reply.with(self.prepare(database, chunks))),
             ReaderRequest::TakeSnapshot(reply) => return Some(reply.with(Ok(self.take_snapshot(database)))),
             ReaderRequest::Find(_, wanted) => {
                 let Round { chunks, rows, .. } = self.round.as_ref().expect("a round is open");
-                let found = rows.iter().filter(|row| row_key(chunks, row) == wanted);
+                let found = rows.iter().map(|(_, row)| row).filter(|row| row_key(chunks, row) == wanted);
                 self.pieces.extend(found.map(|row| Ok(Piece { lines: line(row), reached: None })));
                 self.pieces.push_back(Ok(Piece::default()));
             }
@@ -112,12 +142,16 @@ impl Readers {
             return Err(refusal(Kind::Fatal, b"42P01"));
         }
         database.read_lock = Some((table.oid, false));
-        let rows = rows_above(self.shared.as_ref().map_or(&database.visible, |(_, world)| world), &chunks);
+        let rows = rows_above(self.shared.as_ref().map_or(&database.visible, |slot| &slot.world), &chunks);
         let (mut rest, mut cuts) = (&rows[..], Vec::new());
+        if let Order::Blocks(_) = chunks.selection.order {
+            let blocks = rows.last().and_then(|(place, _)| *place).unwrap_or(0) as u32;
+            cuts = Extent([(table.oid, blocks)].into()).cuts(&chunks.from, chunks.count, chunks.rows as u32);
+        }
         while cuts.len() < chunks.count && cuts.last() != Some(&Bound::End) {
             let last =
-                rest.get(chunks.rows as usize - 1).filter(|_| chunks.selection.key.indexed).and_then(|row| row[0]);
-            rest = &rest[rest.partition_point(|row| row[0] <= last)..];
+                rest.get(chunks.rows as usize - 1).filter(|_| chunks.selection.key.indexed).and_then(|row| row.0);
+            rest = &rest[rest.partition_point(|row| row.0 <= last)..];
             cuts.push(last.filter(|_| !rest.is_empty()).map_or(Bound::End, through));
         }
         self.round = Some(Round { chunks, cuts: cuts.clone(), rows: Vec::new() });
@@ -128,32 +162,33 @@ impl Readers {
         let round = self.round.as_mut().expect("a round is prepared");
         let oid = round.chunks.selection.table.oid;
         let (snapshot, high_watermark) = match &self.shared {
-            Some((lsn, _)) => (ReadSnapshot::Slot(*lsn), *lsn),
+            Some(slot) => (ReadSnapshot::Slot(slot.lsn), slot.lsn),
             None if Duty::FlushHighWatermark.is_done() => (ReadSnapshot::Mvcc(database.snapshot()), database.flush()),
             None => (ReadSnapshot::Mvcc(database.snapshot()), database.end),
         };
-        let world = self.shared.as_ref().map_or(&database.visible, |(_, world)| world);
+        let world = self.shared.as_ref().map_or(&database.visible, |slot| &slot.world);
         round.rows = rows_above(world, &round.chunks);
         let now = fingerprint(&database.visible, oid);
         let is_outdated = !fingerprint(world, oid).zip(now.as_ref()).is_some_and(|(seen, now)| seen.reads_like(now));
         let is_outdated = is_outdated && Duty::NoticeOutdatedSnapshot.is_done();
-        RoundSnapshot { snapshot, high_watermark, fingerprint: now, is_outdated, backend: 1 }
+        let xmin = self.shared.as_ref().map_or_else(|| database.snapshot().xmin(), |slot| slot.xmin);
+        RoundSnapshot { snapshot, xmin, high_watermark, fingerprint: now, is_outdated, backend: 1 }
     }
 
     /// Pieces end anywhere, as full ones do.
     fn read(&mut self, rng: &mut StdRng, published: &BTreeSet<RowKey>) {
         let Round { chunks, cuts, mut rows } = self.round.take().expect("a round is open");
-        rows.retain(|row| !(published.contains(&row_key(&chunks, row)) && Duty::LeaveOutPublishedRows.is_done()));
+        rows.retain(|(_, row)| !(published.contains(&row_key(&chunks, row)) && Duty::LeaveOutPublishedRows.is_done()));
         let mut rows = rows.into_iter().peekable();
         for cut in cuts {
             let (mut lines, mut last) = (Vec::new(), None);
-            while let Some(row) = rows.next_if(|row| row[0] <= limit(&cut)) {
+            while let Some((place, row)) = rows.next_if(|row| row.0 <= limit(&cut)) {
                 if last.is_some() && rng.random_ratio(1, 3) {
-                    let reached = last.filter(|_| !chunks.selection.key.indexed && last != row[0]).map(through);
+                    let reached = last.filter(|_| !chunks.selection.key.indexed && last != place).map(through);
                     self.pieces.push_back(Ok(Piece { lines: std::mem::take(&mut lines), reached }));
                 }
                 lines.extend(line(&row));
-                last = row[0];
+                last = place;
             }
             self.pieces.push_back(Ok(Piece { lines, reached: Some(cut) }));
         }

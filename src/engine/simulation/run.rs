@@ -7,7 +7,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 
-use super::application::Application;
+use super::application::{Application, Migration};
 use super::catalog;
 use super::database::Database;
 use super::driver::{Driver, Move, Servers};
@@ -258,7 +258,13 @@ impl Run {
                 None if !Replay::of(kafka.topic(&topic_of(relation)), relation).equals(relation) => {
                     Err(fault("it differs from its topic, and is not marked"))
                 }
-                None if is_harmless && !self.is_rebuilt => kafka.check_order(relation).map_err(fault),
+                None if is_harmless && !self.is_rebuilt => kafka
+                    .check_order(
+                        *oid,
+                        relation,
+                        self.setup.has_signals || self.setup.migrations.contains(&Migration::VacuumFull),
+                    )
+                    .map_err(fault),
                 None => Ok(()),
             }?;
         }

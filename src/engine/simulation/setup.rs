@@ -38,6 +38,7 @@ pub struct Setup {
     /// Only then does a record wait for its schema's id.
     pub has_avro_keys: bool,
     pub chunk_rows: u32,
+    pub reads_blocks: bool,
     pub has_signals: bool,
     pub has_faults: bool,
     pub has_takeover: bool,
@@ -73,11 +74,12 @@ impl Setup {
             visibility: *[15, 140, 140].choose(rng).unwrap(),
             publishes_all: rng.random(),
             publishes_truncates,
-            is_incremental: !is_standby && rng.random_ratio(3, 4),
+            is_incremental: !is_standby && rng.random_ratio(2, 3),
             is_standby,
             repairs: rng.random(),
             has_avro_keys: rng.random_ratio(1, 4),
             chunk_rows: *[1, 3].choose(rng).unwrap(),
+            reads_blocks: rng.random(),
             has_signals: !has_takeover && rng.random_ratio(2, 3),
             has_faults: rng.random_ratio(3, 4),
             has_takeover,
@@ -102,6 +104,7 @@ impl Setup {
             ("value.converter.schemas.enable", "false".into()),
             ("table.exclude.list", format!("public.{EXCLUDED}")),
             ("snapshot.mode", if self.reads_no_data { "no_data" } else { "initial" }.into()),
+            ("snapshot.read.order", if self.reads_blocks { "block" } else { "key" }.into()),
             ("tombstones.on.delete", "false".into()),
             ("skipped.operations", if self.publishes_truncates { "none" } else { "t" }.into()),
             ("divergence.handling.mode", if self.repairs { "repair" } else { "warn" }.into()),
@@ -125,7 +128,7 @@ impl Setup {
         };
         let Servers { database, kafka } = servers;
         if kafka.offsets.is_empty() {
-            checkpoint.position.lsn = readers.export.insert(database.create_slot()).0;
+            checkpoint.position.lsn = readers.export.insert(database.create_slot()).lsn;
         }
         if let (Some(takeover), Occasion::Takeover { .. }) = (&mut checkpoint.state.takeover, occasion) {
             takeover.until = database.flushed;

@@ -7,12 +7,16 @@ use crate::model::Oid;
 /// The name that the filter leaves out.
 pub const EXCLUDED: &str = "excluded";
 
+pub const BLOCKS: u32 = 8;
+
 /// The first value is the key, or the chunk key of a table without one. The second grows with each write.
 pub type Values = Vec<Option<i64>>;
 
 #[derive(Clone, Debug)]
 pub struct Tuple {
     pub xmin: u32,
+    /// Where it lies. An update moves it.
+    pub block: u32,
     pub values: Values,
 }
 
@@ -143,14 +147,17 @@ impl World {
         if let Statement::Rewrite(file, _) | Statement::VacuumFull(file) | Statement::Truncate(file) = statement {
             relation.file = *file;
             relation.file_xmin = xid;
+            relation.rows.values_mut().for_each(|tuple| tuple.block = (tuple.block + 3) % BLOCKS);
             relation.is_truncated = matches!(statement, Statement::Truncate(_));
             relation.attributes.iter_mut().for_each(|it| it.is_filled &= relation.is_truncated);
         }
         match statement {
             Statement::Create(..) | Statement::VacuumFull(_) | Statement::OnlyInserts(_) => {}
-            Statement::Write(row, Some(values)) => {
-                drop(relation.rows.insert(*row, Tuple { xmin: xid, values: values.clone() }))
-            }
+            Statement::Write(row, Some(values)) => drop(
+                relation
+                    .rows
+                    .insert(*row, Tuple { xmin: xid, block: (xid * 7 + row / 2) % BLOCKS, values: values.clone() }),
+            ),
             Statement::Write(row, None) => drop(relation.rows.remove(row)),
             Statement::Drop => drop(self.relations.remove(&oid)),
             Statement::Rename(name) => {

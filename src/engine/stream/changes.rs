@@ -1,13 +1,14 @@
 //! From one streamed change to its records.
 
+use std::collections::VecDeque;
+
 use super::beside_snapshot::KeyOrder;
-use super::blocked::{Attempt, Blocked};
+use super::blocked::Attempt;
 use super::records::Records;
 use super::relations::Relations;
+use super::reselects::Wanted;
 use crate::config::Events;
-use crate::engine::action::Query;
 use crate::engine::context::Context;
-use crate::engine::reply::Awaited;
 use crate::engine::requests::{note_emptied, note_missed};
 use crate::error::{self, Result};
 use crate::model::captured::Divergence;
@@ -15,6 +16,9 @@ use crate::model::{Cell, Identity, Oid, Row, Span, Table, Transaction};
 use crate::record::{Kind, Plan};
 use crate::unstreamed::fingerprint::{Suspicion, forget_files};
 use crate::wire::pgoutput::{Operation, Tuples};
+
+/// Each holds a few megabytes at most.
+const MOST_HOLDERS: usize = 4;
 
 pub struct Change<'a> {
     pub oid: Oid,
@@ -99,13 +103,11 @@ impl Change<'_> {
     }
 }
 
-type Values = Option<Vec<Option<String>>>;
-
 #[derive(Default)]
 pub struct Changes {
     key_order: KeyOrder,
-    /// For the change at hand.
-    reselect: Option<(Vec<usize>, Awaited<Values>)>,
+    /// The tables that hold values for changes still to come, the last to be used last.
+    holders: VecDeque<Oid>,
     /// A repair needs this table's changes to carry all their values.
     whole_rows: Option<Oid>,
 }
@@ -128,7 +130,6 @@ impl Changes {
         relations.prepare(cx, oid, &change.after(), transaction)?;
         let Some(captured) = relations.captured(oid) else {
             cx.output.counts_mut().stream.filtered += 1;
-            self.reselect = None;
             return Ok(false);
         };
         let plan = &captured.plan;
@@ -154,7 +155,6 @@ impl Changes {
                 suspicion = suspicion.or(Some(Suspicion::Likely(Divergence::ValueMissing)));
             }
         }
-        self.reselect = None;
 
         let counts = cx.output.counts_mut();
         counts.stream.events += 1;
@@ -178,8 +178,8 @@ impl Changes {
         Ok(captured.is_signal_table && operation == Operation::Insert)
     }
 
-    /// Puts the row's present values in the place of unchanged TOAST values, in a copy of its bytes. If one
-    /// is newer than the change, the change that made it is still to come. Returns whether the table could be read.
+    /// Puts the row's present values in the place of unchanged TOAST values, in a copy of its bytes.
+    /// Returns whether the table could be read.
     #[cold]
     fn reselect(
         &mut self,
@@ -189,14 +189,21 @@ impl Changes {
         columns: Vec<usize>,
         copy: &mut Vec<u8>,
     ) -> Attempt<bool> {
-        relations.visibility().require(cx, change.transaction.xid)?;
-        let Some(captured) = relations.captured(change.oid) else { return Ok(true) };
-        self.reselect.take_if(|(asked, _)| *asked != columns);
-        let (columns, values) = self.reselect.get_or_insert_with(|| {
-            let (table, row) = (captured.plan.table().clone().into(), change.after().into());
-            (columns.clone(), cx.actions.ask(|reply| Query::Reselect { table, row, columns, reply }))
-        });
-        match values.take().ok_or(Blocked::Reselect)? {
+        let Some((captured, visibility)) = relations.captured_with_visibility(change.oid) else { return Ok(true) };
+        let wanted =
+            Wanted { row: change.after(), columns: &columns, xid: change.transaction.xid, ahead: change.ahead };
+        let values = captured.reselects.get(cx, visibility, captured.plan.table(), wanted)?;
+        let table = captured.name.clone();
+        self.holders.retain(|oid| *oid != change.oid);
+        self.holders.extend(captured.reselects.holds_values().then_some(change.oid));
+        if self.holders.len() > MOST_HOLDERS {
+            self.holders
+                .pop_front()
+                .and_then(|oid| relations.captured(oid))
+                .into_iter()
+                .for_each(|it| it.reselects.drop_values());
+        }
+        match values {
             Ok(values) => {
                 copy.extend_from_slice(change.bytes);
                 for (&column, value) in columns.iter().zip(values.into_iter().flatten()) {
@@ -207,7 +214,6 @@ impl Changes {
             }
             Err(error) if error.kind == error::Kind::Transient => Err(error.into()),
             Err(error) => {
-                let table = &captured.name;
                 tracing::warn!(
                     table,
                     lsn = %change.transaction.commit,

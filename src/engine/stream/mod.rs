@@ -5,6 +5,7 @@ mod blocked;
 mod changes;
 mod records;
 mod relations;
+mod reselects;
 mod table_as_of;
 
 use std::time::Duration;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::blocked::{Attempt, Blocked, Visibility};
+use super::reselects::Reselects;
 use super::table_as_of::table_as_of;
 use crate::engine::action::{Lane, Query, RelationFacts, Scope};
 use crate::engine::context::Context;
@@ -15,7 +16,7 @@ use crate::engine::requests::note_missed;
 use crate::error::fatal;
 use crate::model::captured::{Divergence, TableState};
 use crate::model::definition::Field;
-use crate::model::{Cell, Column, Oid, Row, TableName, Transaction, TypeKind, Xid};
+use crate::model::{Cell, Column, Leaf, Oid, Row, Table, TableName, Transaction, TypeKind, Xid};
 use crate::record::Plan;
 use crate::unstreamed::definition::{compare_streamed, shown};
 use crate::unstreamed::fingerprint::Suspicion;
@@ -30,6 +31,8 @@ pub struct Captured {
     pub is_signal_table: bool,
     /// The table's state says that its topic has records of it.
     pub is_noted: bool,
+    /// Values that have been read for changes still to come.
+    pub reselects: Reselects,
     /// The plan has a key that this transaction ended.
     until: Option<Xid>,
     /// The stream does not say when a type gains one.
@@ -46,7 +49,15 @@ impl Captured {
             _ => None,
         };
         let labels = plan.table().columns.iter().enumerate().filter_map(labels).collect();
-        Self { labels, name: plan.origin(), plan, is_signal_table, until, is_noted: false }
+        Self {
+            labels,
+            name: plan.origin(),
+            plan,
+            is_signal_table,
+            until,
+            is_noted: false,
+            reselects: Reselects::default(),
+        }
     }
 
     #[inline]
@@ -105,6 +116,11 @@ impl Misfit {
     }
 }
 
+fn has_identity_of(partition: &Relation, leaf: &Leaf) -> bool {
+    let mut columns = partition.columns.iter();
+    leaf.full == (partition.identity == b'f') && columns.all(|column| column.in_identity == leaf.carries(&column.name))
+}
+
 #[derive(Default)]
 pub struct Relations {
     streamed: BTreeMap<Oid, (Relation, Decision)>,
@@ -114,6 +130,9 @@ pub struct Relations {
     described: [Option<Oid>; 2],
     /// The partitions that this WAL sender has streamed under a parent that they no longer have.
     moved: BTreeSet<Oid>,
+    /// For a partitioned table whose partitions all have one replica identity, one of them. The server describes the
+    /// table again before the first change to each, and to look at them all each time would cost their square.
+    partitions: BTreeMap<Oid, Leaf>,
     lookups: Option<Lookups>,
     visibility: Visibility,
 }
@@ -138,8 +157,11 @@ impl Relations {
         self.lookups = None;
     }
 
-    pub fn visibility(&mut self) -> &mut Visibility {
-        &mut self.visibility
+    pub fn captured_with_visibility(&mut self, oid: Oid) -> Option<(&mut Captured, &mut Visibility)> {
+        match self.streamed.get_mut(&oid) {
+            Some((_, Decision::Captured(captured))) => Some((captured, &mut self.visibility)),
+            _ => None,
+        }
     }
 
     /// Has the table looked up again at its next change.
@@ -281,10 +303,18 @@ impl Relations {
         let ask = || {
             let name = |oid| Some((oid, self.types.get(&oid)?.clone()));
             let names = relation.columns.iter().filter_map(|column| name(column.type_oid)).collect();
-            cx.actions.ask(|reply| Query::Relation(relation.clone(), names, reply))
+            let partition = self.described[1].and_then(|oid| self.streamed.get(&oid)).map(|(message, _)| message);
+            let is_like =
+                |leaf: &&Leaf| partition.is_some_and(|it| it.oid != relation.oid && has_identity_of(it, leaf));
+            let partitions = self.partitions.get(&relation.oid).filter(is_like).cloned();
+            cx.actions.ask(|reply| Query::Relation { relation: relation.clone(), names, partitions, reply })
         };
         let facts = self.lookups.get_or_insert_default().facts.entry(relation.oid).or_insert_with(ask);
         let facts = facts.get().ok_or(Blocked::Description)??;
+        match facts.today.as_ref().filter(|table| table.partitioned).and_then(Table::common_leaf) {
+            Some(leaf) => self.partitions.insert(relation.oid, leaf.clone()),
+            None => self.partitions.remove(&relation.oid),
+        };
 
         let (state, xid) = (cx.tables.get(relation.oid), cx.offset.state().catalog_xmin.widen(transaction.xid));
         let former = state.and_then(|state| state.former_key.as_ref());

@@ -12,8 +12,8 @@ use crate::engine::action::{
 };
 use crate::engine::reply::Answer;
 use crate::engine::{Engine, Input, Now, Occasion, Start, Upstream};
+use crate::model::ReadSnapshot;
 use crate::model::checkpoint::{Bound, Checkpoint};
-use crate::model::{ReadSnapshot, Row};
 use crate::record::{Encoder, Setting};
 use crate::snapshot::{Chunks, Piece};
 
@@ -112,7 +112,7 @@ impl Driver {
             Query::IsVisible(_, _, reply) => reply.with(Ok(true)),
             Query::Writers(reply) => reply.with(Ok(Vec::new())),
             Query::EndOfLog(reply) => reply.with(Ok(database.end())),
-            Query::Relation(relation, _, reply) => {
+            Query::Relation { relation, reply, .. } => {
                 let columns = database.tables.iter().flat_map(|table| &table.columns);
                 let types = columns.map(|column| (column.type_oid, column.ty.clone())).collect();
                 let today = database.table(relation.oid).cloned();
@@ -123,14 +123,22 @@ impl Driver {
                 reply.with(Ok(found.map(|(fingerprint, table)| TableFacts {
                     fingerprint,
                     table,
-                    query_columns: Vec::new(),
+                    ..TableFacts::default()
                 })))
             }
-            Query::Reselect { table, row, columns, reply } => {
-                let row: Row<'_> = row.row();
-                let identity: Vec<_> = (0..table.columns.len()).filter(|at| table.columns[*at].in_identity).collect();
-                let found = database.values(table.oid).find(|it| identity.iter().all(|at| it[*at] == row.string(*at)));
-                reply.with(Ok(found.map(|values| columns.iter().map(|at| values[*at].clone()).collect())))
+            Query::Tables(_, reply) => reply.with(Ok(Vec::new())),
+            Query::Reselect { table, identities, columns, reply } => {
+                let key: Vec<_> = (0..table.columns.len()).filter(|at| table.columns[*at].in_identity).collect();
+                let find = |identity: &Vec<String>| {
+                    let is_it = |row: &Vec<Option<String>>| {
+                        key.iter().zip(identity).all(|(at, it)| row[*at].as_ref() == Some(it))
+                    };
+                    database
+                        .values(table.oid)
+                        .find(is_it)
+                        .map(|row| columns.iter().map(|at| row[*at].clone()).collect())
+                };
+                reply.with(Ok((database.snapshot(), identities.iter().map(find).collect())))
             }
             Query::TableNames(_, reply) => reply.with(Ok(captured().map(|it| (it.oid, it.name.to_string())).collect())),
             Query::CatalogScan(_, scope, reply) => {
@@ -169,6 +177,7 @@ impl Driver {
             ReaderRequest::HasRows(tables, reply) => {
                 Some(reply.with(Ok(tables.iter().map(|(oid, _)| !database.rows[oid].is_empty()).collect())))
             }
+            ReaderRequest::ReadAhead(_, reply) => Some(reply.with(Ok(BTreeMap::new()))),
             ReaderRequest::Prepare(chunks, reply) => {
                 self.round = Some(chunks);
                 Some(reply.with(Ok(vec![Bound::End])))
@@ -178,6 +187,7 @@ impl Driver {
                     true => ReadSnapshot::Slot(database.end()),
                     false => ReadSnapshot::Mvcc(database.snapshot()),
                 },
+                xmin: database.snapshot().xmin(),
                 high_watermark: database.end(),
                 fingerprint: database.fingerprint(self.round.as_ref()?.selection.table.oid),
                 is_outdated: false,
