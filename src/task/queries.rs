@@ -18,6 +18,7 @@ use crate::kafka::topics::Topics;
 use crate::kafka::{Cluster, requests};
 use crate::model::captured::CapturedTables;
 use crate::model::{Oid, TableName};
+use crate::postgres::catalog::Catalog;
 use crate::record::Registration;
 use crate::registry::{NoId, Registry};
 use crate::wire::pgoutput::Relation;
@@ -111,29 +112,29 @@ impl Servers {
         catalog_scans::describe(self.source.catalog_on(&self.background().await?.connection), oid, query).await
     }
 
+    /// Does the work on the lane's connection.
+    async fn on_lane<T>(&self, lane: Lane, work: impl AsyncFnOnce(Catalog<'_>) -> Result<T>) -> Result<T> {
+        match lane {
+            Lane::Stream => work(self.source.catalog()).await,
+            Lane::Background => work(self.source.catalog_on(&self.background().await?.connection)).await,
+        }
+    }
+
     async fn table_names(&self, lane: Lane) -> Result<Vec<(Oid, String)>> {
-        let background = if lane == Lane::Background { Some(self.background().await?) } else { None };
-        let connection = background.as_ref().map_or(&self.source.control, |background| &background.connection);
-        let tables = self.source.catalog_on(connection).candidates(&self.config.capture).await?.into_iter();
+        let tables =
+            self.on_lane(lane, async |catalog| catalog.candidates(&self.config.capture).await).await?.into_iter();
         Ok(tables.filter(|table| table.is_captured()).map(|table| (table.oid, table.name.to_string())).collect())
     }
 
     async fn scan(&self, lane: Lane, scope: &Scope) -> Result<CatalogScan> {
-        let (source, config) = (&self.source, &*self.config);
         match (lane, scope) {
-            (Lane::Stream, _) => catalog_scans::scan(source.catalog(), config, scope).await,
-            (_, Scope::All) => self.background().await?.scan_all(source, config).await,
-            _ => catalog_scans::scan(source.catalog_on(&self.background().await?.connection), config, scope).await,
+            (Lane::Background, Scope::All) => self.background().await?.scan_all(&self.source, &self.config).await,
+            _ => self.on_lane(lane, async |catalog| catalog_scans::scan(catalog, &self.config, scope).await).await,
         }
     }
 
     async fn probe(&self, lane: Lane, probe: Probe) -> Result<Probed> {
-        match lane {
-            Lane::Stream => catalog_scans::probe(self.source.catalog(), probe).await,
-            Lane::Background => {
-                catalog_scans::probe(self.source.catalog_on(&self.background().await?.connection), probe).await
-            }
-        }
+        self.on_lane(lane, async |catalog| catalog_scans::probe(catalog, probe).await).await
     }
 
     async fn estimated_rows(&self, lists: &[Vec<Oid>]) -> Result<Vec<f64>> {

@@ -44,7 +44,7 @@ fn every_table_ends_equal_to_its_topic_or_marked() {
 /// Makes the rarest orders of events come more often.
 fn favour(duty: Duty, setup: &mut Setup) {
     let migrations: &[_] = match duty {
-        Duty::LeaveOutPublishedRows | Duty::AwaitEarlyChange => &[],
+        Duty::LeaveOutPublishedRows => &[],
         Duty::Mark(Divergence::Unpublished) => &[Migration::Unpublish],
         Duty::Mark(Divergence::Renamed) => &[Migration::Rename],
         Duty::Mark(Divergence::ColumnRenamed) => &[Migration::RenameColumn],
@@ -65,7 +65,7 @@ fn favour(duty: Duty, setup: &mut Setup) {
         is_standby: false,
         has_faults: false,
         has_takeover: false,
-        has_races: duty == Duty::AwaitEarlyChange,
+        has_races: false,
         loses_offset: false,
         reads_no_data: false,
         ..setup.clone()
@@ -76,8 +76,9 @@ fn favour(duty: Duty, setup: &mut Setup) {
 fn each_duty_is_needed() {
     // A search is slow, so it begins at the seed that showed the duty last. The printed lines can replace the list.
     let is_unshown = |&(duty, seed): &(Duty, u64)| {
-        let found =
-            duty.neglect(|| first_failure(seed..seed + SEARCH, |seed| Run::new(seed, |it| favour(duty, it)).play()));
+        let play = |seed| Run::new(seed, |it| favour(duty, it)).play();
+        let found = duty.neglect(|| first_failure(seed..seed + SEARCH, play));
+        assert_eq!(found.as_ref().map_or(Ok(()), |(seed, _)| play(*seed)), Ok(()), "{found:?} fails with {duty:?} too");
         found.iter().for_each(|(seed, why)| println!("(Self::{duty:?}, {seed}), // {why}"));
         found.is_none()
     };
@@ -104,6 +105,13 @@ fn a_snapshot_ends_though_some_streamed_commit_is_always_invisible() {
         let why = duty.neglect(failure).map(|(_, why)| why);
         assert_eq!(why.as_deref(), Some("the snapshot does not end under the writes"), "{duty:?}");
     }
+}
+
+#[test]
+fn a_second_snapshot_waits_for_a_commit_that_has_passed_its_row() {
+    let failure = || first_failure(0..40, |seed| Run::new(seed, without_migrations).play_with_racing_commits());
+    assert_eq!(failure(), None);
+    assert!(Duty::AwaitEarlyChange.neglect(failure).is_some());
 }
 
 #[test]

@@ -106,6 +106,27 @@ impl Run {
         self.judge()
     }
 
+    /// Many transactions commit just before each round of a second snapshot, and become visible slowly, the newest first.
+    pub fn play_with_racing_commits(mut self) -> Verdict {
+        self.settle()?;
+        let tables: Vec<_> = self.servers.database.visible.relations.values().map(catalog::name).collect();
+        let (mark, mut bursts) = (self.servers.database.emit(&Signal::request(SLOT, &tables, true)), 0..3);
+        for step in 0..PATIENCE {
+            let (rng, database) = (&mut self.rng, &mut self.servers.database);
+            if self.driver.is_taking_snapshot() && bursts.next().is_some() {
+                (0..8).for_each(|_| self.application.write_and_commit(rng, database));
+                self.driver.make(Move::Reader, self.now, rng, &mut self.servers, false);
+            } else if let Some(at) = database.log.iter().rposition(|it| !it.is_visible).filter(|_| step % 50 == 0) {
+                database.make_visible(at);
+            } else if self.is_settled(mark) {
+                break;
+            }
+            self.step(false, None)?;
+        }
+        self.settle()?;
+        self.judge()
+    }
+
     /// While no query of the background is answered, every commit must still be published.
     pub fn play_with_stuck_background(mut self) -> Verdict {
         self.settle()?;

@@ -1,39 +1,39 @@
 //! Avro as JSON, by apache-avro.
 
-use std::sync::Once;
-
+use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value as Avro;
-use apache_avro::validator::{
-    SchemaNameValidator, SchemaNamespaceValidator, set_schema_name_validator, set_schema_namespace_validator,
-};
-use apache_avro::{AvroResult, Schema};
 use serde_json::{Value, json};
 
-/// Debezium registers namespaces such as `srv.public.9lives`, which Java's Avro accepts.
-struct Lenient;
-
-impl SchemaNameValidator for Lenient {
-    fn validate(&self, name: &str) -> AvroResult<usize> {
-        Ok(name.rfind('.').map_or(0, |dot| dot + 1))
-    }
-}
-
-impl SchemaNamespaceValidator for Lenient {
-    fn validate(&self, _: &str) -> AvroResult<()> {
-        Ok(())
-    }
-}
-
 pub fn parse_schema(text: &str) -> Schema {
-    static LENIENCE: Once = Once::new();
-    LENIENCE.call_once(|| {
-        assert!(
-            set_schema_name_validator(Box::new(Lenient)).is_ok()
-                && set_schema_namespace_validator(Box::new(Lenient)).is_ok()
-        )
-    });
-    Schema::parse_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
+    let mut schema = serde_json::from_str(text).unwrap();
+    respell_names(&mut schema);
+    Schema::parse(schema).unwrap_or_else(|error| panic!("{error}: {text}"))
+}
+
+/// Debezium registers namespaces such as `srv.public.9lives`, which Java's Avro accepts and apache-avro does not.
+/// Decoding needs no name of a record, so each is spelled in hex.
+fn respell_names(schema: &mut Value) {
+    const BUILT_IN: [&str; 11] =
+        ["null", "boolean", "int", "long", "float", "double", "bytes", "string", "record", "array", "map"];
+    match schema {
+        Value::String(name) if !name.is_empty() && !BUILT_IN.contains(&name.as_str()) => {
+            *name = name.split('.').map(|part| format!("_{}", hex::encode(part))).collect::<Vec<_>>().join(".");
+        }
+        Value::Array(union) => union.iter_mut().for_each(respell_names),
+        Value::Object(object) => {
+            for (key, value) in object {
+                match (key.as_str(), value) {
+                    ("name" | "namespace" | "type" | "items" | "values", value) => respell_names(value),
+                    ("fields", Value::Array(fields)) => {
+                        fields.iter_mut().for_each(|field| respell_names(&mut field["type"]))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 pub fn decode_datum(schema: &Schema, mut datum: &[u8]) -> Value {

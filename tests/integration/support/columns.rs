@@ -40,12 +40,16 @@ impl Column {
         let converted = match &*self.base {
             "bool" | "int2" | "int4" | "int8" => value.into(),
             "oid" => format!("{value}::int8"),
-            "text" | "varchar" | "bpchar" | "citext" | "uuid" | "json" | "jsonb" | "xml" | "inet" | "cidr" | "macaddr"
-            | "ltree" => format!("CASE WHEN num_nulls({value}) = 0 THEN format('%s', {value}) END"),
+            "text" | "varchar" | "bpchar" | "citext" | "uuid" | "json" | "jsonb" | "xml" | "inet" | "cidr"
+            | "macaddr" | "ltree" => format!("CASE WHEN num_nulls({value}) = 0 THEN format('%s', {value}) END"),
             "float4" | "float8" => format!("{value}::float8::text"),
             "numeric" => format!("{value}::text"),
             "bytea" => format!("encode({value}, 'hex')"),
-            "date" => format!("CASE {value} WHEN 'infinity' THEN {} WHEN '-infinity' THEN {} ELSE {value} - '1970-01-01' END", i32::MAX, i32::MIN),
+            "date" => format!(
+                "CASE {value} WHEN 'infinity' THEN {} WHEN '-infinity' THEN {} ELSE {value} - '1970-01-01' END",
+                i32::MAX,
+                i32::MIN
+            ),
             "time" | "timestamp" => format!("(extract(epoch FROM {value}) * {per_second})::int8"),
             "timestamptz" => {
                 let fraction = match precision {
@@ -62,7 +66,9 @@ impl Column {
             other => panic!("{}: the replay cannot compare a column of the type {other}", self.name),
         };
         match self.is_array {
-            true => format!("CASE WHEN {name} IS NOT NULL THEN to_json(ARRAY(SELECT {converted} FROM unnest({name}) element)) END"),
+            true => format!(
+                "CASE WHEN {name} IS NOT NULL THEN to_json(ARRAY(SELECT {converted} FROM unnest({name}) element)) END"
+            ),
             false => format!("to_json({converted})"),
         }
     }
@@ -74,7 +80,9 @@ impl Column {
             other => return other,
         };
         match &*self.base {
-            "float4" | "float8" => text.parse::<f64>().ok().filter(|it| it.is_finite()).map_or(text.into(), Value::from),
+            "float4" | "float8" => {
+                text.parse::<f64>().ok().filter(|it| it.is_finite()).map_or(text.into(), Value::from)
+            }
             "bytea" => json!({ "hex": text }),
             "numeric" => {
                 // No decimal holds NaN or an infinity.

@@ -76,7 +76,8 @@ impl Case {
     /// The table's streamed columns, and its rows as events hold them.
     pub fn rows(&self, table: &str, condition: &str) -> (Vec<String>, Vec<String>) {
         let columns = Column::all(self, table);
-        let is_partitioned = self.sql(&format!("SELECT relkind FROM pg_class WHERE oid = '{table}'::regclass")) == ["p"];
+        let is_partitioned =
+            self.sql(&format!("SELECT relkind FROM pg_class WHERE oid = '{table}'::regclass")) == ["p"];
         let rows = self.sql(&format!(
             "SELECT array_to_json(ARRAY[{}]) FROM {} {table} WHERE {condition}",
             columns.iter().map(Column::sql).collect::<Vec<_>>().join(", "),
