@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::pattern::{self, Filter, Pattern};
+use super::filter::Filter;
+use super::pattern::{self, Pattern};
 use super::reader::{Decl, Reader, Scope, choice, decl, one_of};
 use super::security::Clients;
 use super::{Purpose, tuning};

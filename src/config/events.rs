@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::pattern::{Filter, Pattern};
+use super::filter::Filter;
+use super::pattern::Pattern;
 use super::reader::{Decl, Reader, Scope, choice, decl, one_of, split_list};
 
 choice!(DecimalMode { Precise = "precise", Double = "double", String = "string" });

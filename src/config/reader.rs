@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::pattern::{self, Backtracking, Filter, Pattern};
+use super::filter::Filter;
+use super::pattern::{self, Backtracking, Pattern};
 
 pub type Properties = BTreeMap<String, String>;
 
@@ -255,7 +256,7 @@ impl Scope<'_> {
                 format!("cannot stand beside {subject}.include.list; keep one"),
             );
         }
-        Filter { include, exclude }
+        Filter { include: include.into(), exclude: exclude.into() }
     }
 
     /// Entries of the form `TABLE_PATTERN:VALUE`.

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::pattern::{self, Filter, Pattern};
+use super::filter::Filter;
+use super::pattern::{self, Pattern};
 use super::reader::{Decl, Reader, choice, decl, one_of};
 use crate::model::TableName;
 
@@ -265,7 +266,7 @@ impl Snapshot {
             rows_per_second: Some(scope.number("snapshot.max.rows.per.second", 0..=i64::MAX) as u64)
                 .filter(|&rate| rate > 0),
             lock_timeout: scope.millis("snapshot.lock.timeout.ms"),
-            tables: Filter { include: scope.patterns("snapshot.include.collection.list"), exclude: Vec::new() },
+            tables: Filter { include: scope.patterns("snapshot.include.collection.list").into(), ..Filter::default() },
             overrides: scope.list("snapshot.select.statement.overrides").into_iter().map(statement).collect(),
         }
     }
