@@ -99,6 +99,7 @@ fn choose(
 fn run(arguments: &Arguments, config: Arc<Config>, factory: ConnectionFactory) -> Result<()> {
     let mut verifier = Verifier::open(config.clone(), factory, Cluster::new(&config), String::new())?;
     let (tables, outside) = choose(&mut verifier, &config, arguments)?;
+    verifier.expect(&tables);
     let say = |text: &dyn std::fmt::Display| if arguments.json { Ok(()) } else { print(&text.to_string()).map(drop) };
     let verify = |verifier: &mut Verifier, table: &Candidate| {
         let report = verifier.verify(table);

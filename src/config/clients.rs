@@ -168,7 +168,7 @@ fn topic_creation(scope: &Scope<'_>) -> TopicCreation {
         for key in reader.keys_under(&prefix) {
             let value = group.given(key).unwrap_or_default();
             let compile = |text: &String| group.reader.pattern(&group.key(key), Pattern::exact(text));
-            let patterns = || pattern::split(value).iter().filter_map(compile).collect();
+            let patterns = || Vec::from_iter(pattern::split(value).iter().filter_map(compile)).into();
             match key {
                 "partitions" => settings.partitions = count(&group, key, -1),
                 "replication.factor" => settings.replication = count(&group, key, -1),

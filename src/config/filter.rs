@@ -45,6 +45,15 @@ impl std::ops::Deref for Patterns {
     }
 }
 
+impl<'a> IntoIterator for &'a Patterns {
+    type Item = &'a Pattern;
+    type IntoIter = std::slice::Iter<'a, Pattern>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.all.iter()
+    }
+}
+
 impl Patterns {
     /// Whether any matches. `None` if that is unknown.
     fn answer(&self, name: &str) -> Option<bool> {

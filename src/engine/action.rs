@@ -89,6 +89,8 @@ pub enum Query {
         partitions: Option<Leaf>,
         reply: Reply<Arc<RelationFacts>>,
     },
+    /// Those that still exist, after a snapshot that they are no older than. The stream waits for it.
+    Descriptions(Vec<Oid>, Reply<(MvccSnapshot, Vec<Table>)>),
     /// `None` if it has been dropped. With a query, also gives that query's columns.
     Table(Oid, Option<String>, Reply<Option<TableFacts>>),
     /// Those that still exist.

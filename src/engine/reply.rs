@@ -27,6 +27,10 @@ pub fn question<T>() -> (Awaited<T>, Reply<T>) {
 }
 
 impl<T> Awaited<T> {
+    pub fn answered(answer: T) -> Self {
+        Self(Mutex::new(Some(Ok(answer))).into())
+    }
+
     pub fn take(&self) -> Option<Result<T>> {
         lock(&self.0).take()
     }

@@ -18,7 +18,7 @@ impl Xid {
 }
 
 /// An MVCC snapshot, as `pg_current_snapshot()` reports it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MvccSnapshot {
     pub xmax: Xid,
     /// Sorted.

@@ -20,12 +20,14 @@ use crate::config::{Database, Target};
 use crate::error::{Error, Kind, Result, fatal, transient};
 use crate::wire::copy;
 
-/// A role's or a database's own settings would change the text of values, hide rows, or end a long read.
+/// A role's or a database's own settings would change the text of values, hide rows, or end a long read. To plan a catalog
+/// query anew would cost ten times as much as to run it.
 pub(super) const SESSION: &str = "
     SET search_path = ''; SET TimeZone = 'UTC'; SET DateStyle = 'ISO, MDY'; SET IntervalStyle = postgres;
     SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C'; SET client_encoding = 'UTF8';
     SET standard_conforming_strings = on; SET quote_all_identifiers = off; SET row_security = off; SET jit = off;
     SET synchronous_commit = local; SET default_transaction_isolation = 'read committed';
+    SET plan_cache_mode = force_generic_plan;
     SELECT set_config(name, '0', false) FROM unnest(ARRAY['statement_timeout', 'lock_timeout', 'transaction_timeout',
         'idle_in_transaction_session_timeout', 'idle_session_timeout']) name WHERE current_setting(name, true) IS NOT NULL";
 

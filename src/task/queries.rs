@@ -63,6 +63,8 @@ impl Servers {
             Query::Relation { relation, names, partitions, reply } => {
                 reply.with(self.relation(&relation, &names, partitions).await)
             }
+            Query::Descriptions(oids, reply) => reply
+                .with(async { Ok((control.mvcc_snapshot().await?, self.source.catalog().tables(&oids).await?)) }.await),
             Query::Table(oid, query, reply) => reply.with(self.describe(oid, query).await),
             Query::Tables(oids, reply) => reply.with(
                 self.on_lane(Lane::Background, async |catalog| catalog_scans::describe_all(catalog, &oids).await).await,

@@ -182,7 +182,7 @@ impl Worker {
         match read.await {
             Ok((opened, mut lines)) => {
                 self.readers.release().await?;
-                let whole = |(oid, opened)| Some((*oid, WholeTable { opened, lines: lines.remove(oid)? }));
+                let whole = |(oid, opened): (&Oid, _)| Some((*oid, WholeTable { opened, lines: lines.remove(oid)? }));
                 Ok(tables.keys().zip(opened).filter_map(whole).collect())
             }
             Err(error) if error.has_any_sqlstate() => self.readers.reset().await.map(|()| BTreeMap::new()),

@@ -30,9 +30,19 @@ impl<'a> Digests<'a> {
         self.suspects.is_none_or(|suspects| suspects.may_hold(id))
     }
 
+    fn bucket(&self, entry: &Entry<'_>) -> u64 {
+        (entry.id >> 96) as u64 % self.buckets
+    }
+
+    /// Takes an entry as other digests have stored it.
+    pub fn restore(&mut self, entry: &Entry<'_>) -> Result<()> {
+        self.entries += 1;
+        self.spill.push(self.bucket(entry), entry)
+    }
+
     #[inline]
     pub fn push(&mut self, entry: &Entry<'_>) -> Result<()> {
-        let bucket = (entry.id >> 96) as u64 % self.buckets;
+        let bucket = self.bucket(entry);
         if !self.wants(entry.id) {
             return Ok(());
         }

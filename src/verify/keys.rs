@@ -12,7 +12,7 @@ use crate::kafka::partition_for;
 pub const CURRENT: u64 = 0;
 
 /// What the keys of a table's rows have in common today.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct KeyForm {
     /// `None` if the registry does not have the schema under the topic's subject.
     schema_id: Option<u32>,

@@ -39,11 +39,12 @@ mod replay;
 pub mod report;
 mod request;
 mod schemas;
+mod shared_topics;
 mod spill;
 mod subject;
 mod verdict;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -53,10 +54,12 @@ pub use rebuild::Target;
 use self::bloom_filter::BloomFilter;
 use self::pass::Pass;
 use self::publisher::Publisher;
+use self::records::Formats;
 use self::replay::Finding;
 use self::report::{Report, Verdict};
 use self::schemas::{DryRun, Published};
-use self::subject::Subject;
+use self::shared_topics::SharedTopics;
+use self::subject::{Subject, TopicTables};
 use self::verdict::{REBUILD, Tally};
 use crate::config::{Config, Converters};
 use crate::error::{Error, Kind, Result, fatal};
@@ -64,9 +67,9 @@ use crate::kafka::Cluster;
 use crate::kafka::consumer::Reader;
 use crate::kafka::offsets::OffsetStore;
 use crate::kafka::topics::Topics;
+use crate::model::Oid;
 use crate::model::checkpoint::Checkpoint;
 use crate::model::repair::{Obstacle, Outcome};
-use crate::model::{Oid, TableName};
 use crate::postgres::catalog::{Candidate, Catalog};
 use crate::postgres::{Connection, ConnectionFactory};
 use crate::record::{Encoder, Setting};
@@ -108,8 +111,8 @@ pub struct Verifier {
     offsets: Option<OffsetStore>,
     /// Since when nothing has been seen to stream from the slot.
     idle_since: Option<Instant>,
-    /// The topic of each captured table.
-    routes: Option<Vec<(String, Oid, TableName)>>,
+    routes: Option<HashMap<String, Arc<TopicTables>>>,
+    shared: SharedTopics,
     /// Digests differ from run to run, so they tell nothing of the values, and no collision lasts.
     seed: u64,
     lock_timeout: Duration,
@@ -136,6 +139,7 @@ impl Verifier {
             offsets: None,
             idle_since: None,
             routes: None,
+            shared: SharedTopics::default(),
             seed: RandomState::new().hash_one(0),
             config,
             factory,
@@ -150,6 +154,10 @@ impl Verifier {
 
     fn dry_run(&self, converters: &Converters) -> DryRun {
         DryRun::new(Encoder::new(self.config.clone(), converters.clone(), self.setting.clone()), converters)
+    }
+
+    fn formats(&self) -> Formats {
+        Formats { prefix: self.config.events.prefix.clone(), keys: self.keys.clone(), values: self.values.clone() }
     }
 
     pub fn captured(&self) -> Result<Vec<Candidate>> {
@@ -167,6 +175,11 @@ impl Verifier {
     /// The committed offset, as it is now.
     pub fn offset(&mut self) -> Result<Option<Checkpoint>> {
         Ok(self.publisher()?.offset)
+    }
+
+    /// Says which tables are about to be verified, so that a topic of several is read once for all.
+    pub fn expect(&mut self, tables: &[Candidate]) {
+        self.shared = SharedTopics::new(tables.iter().map(|table| table.oid).collect());
     }
 
     /// A failure that concerns only this table is its report's reason.
@@ -267,6 +280,7 @@ impl Verifier {
             return Err(Stop::Impossible(Obstacle::Setup, why.into()));
         }
         begin(&subject)?;
+        self.read_shared_topic(&subject, &publisher)?;
 
         let (mut suspects, mut count) = (BloomFilter::new(), 0);
         let mut pass = self.pass(&subject, &publisher, None, |finding| {
@@ -307,6 +321,21 @@ impl Verifier {
             report.notes.push(format!("the slot {} is lost or not on this server", self.config.capture.slot));
         }
         Ok((subject, pass, tally))
+    }
+
+    /// Reads the table's topic for all that are expected in it, if they are several. While Debezium publishes, each
+    /// table must count its own records against the slot.
+    fn read_shared_topic(&mut self, first: &Subject, publisher: &Publisher) -> Result<()> {
+        let oids = self.shared.take_expected(first);
+        if oids.len() < 2 || !publisher.is_pgwake() {
+            return Ok(());
+        }
+        let mut subjects: Vec<_> = oids.into_iter().filter_map(|oid| self.subject(oid, publisher).ok()).collect();
+        subjects.retain(|subject| subject.topic == first.topic);
+        let ends = self.ends(&first.topic)?;
+        let writers = wait(self.control.writers())?.into_iter().map(|(_, xid)| xid).collect();
+        let formats = self.formats();
+        self.shared.read(&self.reader, &subjects, &formats, ends, &writers)
     }
 
     /// Why a difference may be only work that the connector has yet to do.

@@ -107,7 +107,8 @@ impl Verifier {
             suspects.map(|(bloom_filter, _)| bloom_filter),
         );
         let digests = || Digests::new(record_reader, suspects, buckets);
-        let (mut ours, mut records) = (digests(), Records::new(self, subject, &moment, digests()));
+        let (mut ours, mut records) = (digests(), Records::new(self.formats(), subject, &moment, digests()));
+        let starts = self.shared.resume(subject, &moment, &mut records)?;
         if !publisher.is_pgwake() {
             records.awaited = self.waiting(subject, publisher, &moment);
         }
@@ -116,7 +117,7 @@ impl Verifier {
         let (reader, runtime, mut rows) = (&self.reader, tokio::runtime::Handle::current(), 0);
         let read_topic = || {
             let (_inside, mut meter) = (runtime.enter(), Meter::new(title(topic.clone()), 0, held));
-            reader.ranges(topic, &ranges(&[], &moment.ends), |record| {
+            reader.ranges(topic, &ranges(&starts, &moment.ends), |record| {
                 if records.count % METER_STEP == METER_STEP - 1 {
                     meter.add(METER_STEP);
                 }

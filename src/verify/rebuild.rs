@@ -44,7 +44,7 @@ impl Verifier {
                     continue;
                 }
             };
-            let is_shared = !self.neighbours(&topic, oid)?.is_empty();
+            let is_shared = self.topic_tables(&topic)?.has_other_than(oid);
             let policy = self.topics.cleanup_policy(&topic)?.unwrap_or_default();
             problems.extend(if !plan.key().is_upsert() && policy.contains("compact") {
                 Some(format!("{name} has no unique key, and {topic} is compacted; set its cleanup.policy to delete"))

@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use super::Verifier;
 use super::digests::Digests;
 use super::keys::{self, CURRENT};
 use super::record_reader::{Change, Id};
@@ -13,7 +12,7 @@ use super::replay::{Entry, Location, Role, Truncations};
 use super::schemas::Published;
 use super::subject::Subject;
 use crate::error::Result;
-use crate::model::{Lsn, MvccSnapshot, TableName};
+use crate::model::{Lsn, MvccSnapshot};
 
 /// 2^31 transactions write more log than this, so within it 32 bits tell them apart.
 const XID_REACH: u64 = 1 << 35;
@@ -31,6 +30,11 @@ pub struct Moment {
 }
 
 impl Moment {
+    /// One at which every record before `ends` counts.
+    pub fn after(ends: Vec<i64>) -> Self {
+        Self { ends, writers: HashSet::new(), visibility: MvccSnapshot::default(), mark: Lsn(0), knows_slots: true }
+    }
+
     /// Whether the snapshot shows what the record tells. `None` if that is unknown.
     fn sees(&self, place: Location, xid: Option<u32>, lsn: Option<u64>) -> Option<bool> {
         if self.ends.get(place.part as usize).is_none_or(|&end| place.at >= end as u64) {
@@ -43,6 +47,14 @@ impl Moment {
 
 const FOREIGN: &str = "is not in the configured converter's format";
 
+/// How a connector's records are written.
+#[derive(Clone)]
+pub struct Formats {
+    pub prefix: String,
+    pub keys: Published,
+    pub values: Published,
+}
+
 pub struct Records<'a> {
     subject: &'a Subject,
     moment: &'a Moment,
@@ -51,7 +63,7 @@ pub struct Records<'a> {
     values: Published,
     cells: Vec<u64>,
     /// For each partition, the key of its last record if that was a delete.
-    deleted: HashMap<u32, Vec<u8>>,
+    pub deleted: HashMap<u32, Vec<u8>>,
     pub digests: Digests<'a>,
     pub truncations: Truncations,
     /// Changes that are known to be on their way, by transaction.
@@ -62,13 +74,14 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(verifier: &Verifier, subject: &'a Subject, moment: &'a Moment, digests: Digests<'a>) -> Self {
+    pub fn new(formats: Formats, subject: &'a Subject, moment: &'a Moment, digests: Digests<'a>) -> Self {
+        let Formats { prefix, keys, values } = formats;
         Self {
             subject,
             moment,
-            prefix: verifier.config.events.prefix.clone(),
-            keys: verifier.keys.clone(),
-            values: verifier.values.clone(),
+            prefix,
+            keys,
+            values,
             cells: Vec::new(),
             deleted: HashMap::new(),
             digests,
@@ -136,11 +149,9 @@ impl<'a> Records<'a> {
             self.deleted.extend(key.map(|key| (place.part, key.into())));
         }
         if let Some([prefix, schema, table]) = &change.origin {
-            let is_ours = **prefix == *self.prefix.as_bytes();
-            let names =
-                |name: &TableName| is_ours && **schema == *name.schema.as_bytes() && **table == *name.table.as_bytes();
-            if !names(&self.subject.table.name) {
-                let is_neighbour = self.subject.neighbours.iter().any(names);
+            let (is_ours, name) = (**prefix == *self.prefix.as_bytes(), &self.subject.table.name);
+            if !(is_ours && **schema == *name.schema.as_bytes() && **table == *name.table.as_bytes()) {
+                let is_neighbour = is_ours && self.subject.topic_tables.find(schema, table).is_some();
                 return Ok(
                     (!is_neighbour).then_some("belongs to another connector, or to a table that is not captured")
                 );

@@ -58,6 +58,14 @@ impl Spill {
         if self.pending >= MEMORY { self.write().map_err(failure) } else { Ok(()) }
     }
 
+    /// Moves the entries of another, which has never had to write, to one bucket.
+    pub fn absorb(&mut self, bucket: u64, other: &mut Self) -> Result<()> {
+        let out = &mut self.buckets.entry(bucket).or_default().pending;
+        other.buckets.values_mut().for_each(|theirs| out.append(&mut theirs.pending));
+        self.pending += std::mem::take(&mut other.pending);
+        if self.pending >= MEMORY { self.write().map_err(failure) } else { Ok(()) }
+    }
+
     fn write(&mut self) -> std::io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,

@@ -1,5 +1,8 @@
 //! A table that is to be compared, and the reasons why one cannot be.
 
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
 use super::keys::KeyForm;
 use super::publisher::Publisher;
 use super::record_reader::{Field, RecordReader};
@@ -7,7 +10,7 @@ use super::schemas::DryRun;
 use super::{Obstacle, Stop, Verifier, wait};
 use crate::error::{Result, fatal};
 use crate::model::rebuild::Start;
-use crate::model::{Identity, Oid, Row, Span, Table, TableName};
+use crate::model::{Identity, Oid, Row, Span, Table};
 use crate::postgres::publication::Publication;
 use crate::record::converter::{self, Encoding};
 use crate::record::{Kind, Outline, Plan};
@@ -23,9 +26,26 @@ pub struct Subject {
     pub rebuilt: Option<Start>,
     /// `None` if its records have no key.
     pub key: Option<KeyForm>,
-    /// The other captured tables in the topic.
-    pub neighbours: Vec<TableName>,
+    pub topic_tables: Arc<TopicTables>,
     pub record_reader: RecordReader,
+}
+
+/// The captured tables in one topic, by schema and name.
+#[derive(Default)]
+pub struct TopicTables(BTreeMap<Vec<u8>, BTreeMap<Vec<u8>, Oid>>);
+
+impl TopicTables {
+    pub fn find(&self, schema: &[u8], table: &[u8]) -> Option<Oid> {
+        self.0.get(schema)?.get(table).copied()
+    }
+
+    pub fn oids(&self) -> impl Iterator<Item = Oid> {
+        self.0.values().flat_map(BTreeMap::values).copied()
+    }
+
+    pub fn has_other_than(&self, oid: Oid) -> bool {
+        self.oids().any(|other| other != oid)
+    }
 }
 
 fn by_design(why: String) -> Stop {
@@ -44,8 +64,9 @@ impl Verifier {
         let plan = dry_run.encoder.plan(table.clone())?;
         let outline = Outline::of(&dry_run.encoder, &plan, &self.config.events).map_err(by_design)?;
         self.check_complete(&plan)?;
-        let neighbours = self.neighbours(&outline.topic, oid)?;
-        if !neighbours.is_empty() && !outline.is_envelope {
+        let topic_tables = self.topic_tables(&outline.topic)?;
+        let is_shared = topic_tables.has_other_than(oid);
+        if is_shared && !outline.is_envelope {
             return Err(by_design("it shares its topic, and a transform drops the name of each record's table".into()));
         }
 
@@ -53,7 +74,7 @@ impl Verifier {
             fields: outline.fields.iter().map(|shown| Field { name: shown.name.clone(), ..Field::default() }).collect(),
             is_envelope: outline.is_envelope,
             is_keyed: plan.key().is_upsert(),
-            is_shared: !neighbours.is_empty(),
+            is_shared,
             seed: self.seed,
         };
         // Debezium puts a column's default in place of NULL.
@@ -72,7 +93,7 @@ impl Verifier {
         let topic = outline.topic;
         let policy = self.topics.cleanup_policy(&topic)?.unwrap_or_default();
         let rebuilt = publisher.rebuilt(&table.name.to_string(), &topic);
-        Ok(Subject { table, fingerprint, topic, policy, rebuilt, key, neighbours, record_reader })
+        Ok(Subject { table, fingerprint, topic, policy, rebuilt, key, topic_tables, record_reader })
     }
 
     /// Fails if the configuration means the topic to hold less than the table.
@@ -95,21 +116,23 @@ impl Verifier {
         }))
     }
 
-    pub(super) fn neighbours(&mut self, topic: &str, oid: Oid) -> Result<Vec<TableName>> {
+    pub(super) fn topic_tables(&mut self, topic: &str) -> Result<Arc<TopicTables>> {
         if self.routes.is_none() {
-            let (encoder, mut routes) = (self.dry_run(&self.config.converters).encoder, Vec::new());
+            let (encoder, mut routes) =
+                (self.dry_run(&self.config.converters).encoder, HashMap::<_, TopicTables>::new());
             let oids: Vec<_> = self.captured()?.iter().map(|table| table.oid).collect();
             for oids in oids.chunks(500) {
                 for table in wait(self.catalog().tables(oids))? {
                     let (oid, name) = (table.oid, table.name.clone());
-                    let route = encoder.plan(table).and_then(|plan| encoder.preview(&plan)).ok().flatten();
-                    routes.extend(route.map(|route| (route.topic.clone(), oid, name)));
+                    if let Ok(Some(route)) = encoder.plan(table).and_then(|plan| encoder.preview(&plan)) {
+                        let schemas = &mut routes.entry(route.topic.clone()).or_default().0;
+                        schemas.entry(name.schema.into()).or_default().insert(name.table.into(), oid);
+                    }
                 }
             }
-            self.routes = Some(routes);
+            self.routes = Some(routes.into_iter().map(|(topic, tables)| (topic, tables.into())).collect());
         }
-        let others = self.routes.iter().flatten().filter(|route| route.0 == topic && route.1 != oid);
-        Ok(others.map(|route| route.2.clone()).collect())
+        Ok(self.routes.as_ref().and_then(|routes| routes.get(topic)).cloned().unwrap_or_default())
     }
 }
 

@@ -64,6 +64,12 @@ pub fn commit_end(message: &[u8]) -> Option<Lsn> {
     Some(Lsn(u64::from_be_bytes(*message.strip_prefix(b"C")?.get(9..)?.first_chunk()?)))
 }
 
+/// The table, if this is a Relation message.
+#[inline]
+pub fn described(message: &[u8]) -> Option<Oid> {
+    Some(Oid::from_be_bytes(*message.strip_prefix(b"R")?.first_chunk()?))
+}
+
 pub fn parse<'a>(bytes: &'a [u8], tuples: &mut Tuples) -> Result<Message<'a>, Malformed> {
     let mut reader = Reader::new(bytes);
     let r = &mut reader;

@@ -192,6 +192,10 @@ fn answer(query: Query, asked_at: MvccSnapshot, Servers { database, kafka }: &mu
                 RelationFacts { today, types: [(INT4, catalog::integer())].into(), ..Default::default() }.into()
             )
         }
+        Query::Descriptions(oids, reply) => {
+            let tables = oids.iter().filter_map(|oid| catalog::describe(&database.visible, *oid));
+            reply!(reply, (database.snapshot(), tables.map(|facts| facts.table).collect()))
+        }
         Query::Table(oid, _, reply) => reply!(reply, catalog::describe(&database.visible, oid)),
         Query::Tables(oids, reply) => {
             reply!(reply, oids.iter().filter_map(|oid| catalog::describe(&database.visible, *oid)).collect())

@@ -3,6 +3,7 @@
 mod beside_snapshot;
 mod blocked;
 mod changes;
+mod descriptions;
 mod records;
 mod relations;
 mod reselects;
@@ -143,6 +144,9 @@ impl WalStream {
             }
         }
         self.block.advance(at);
+        if self.blocked == Some(Blocked::Description) && (at > 0 || was_blocked != self.blocked) {
+            self.relations.describe_ahead(cx, &self.block);
+        }
         self.tuples = tuples;
         if self.blocked.is_some() || self.is_drained() && cx.offset.transaction().is_none() {
             cx.commits.hurry(cx.now.instant, false);

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::blocked::{Attempt, Blocked, Visibility};
+use super::descriptions::Descriptions;
 use super::reselects::Reselects;
 use super::table_as_of::table_as_of;
 use crate::engine::action::{Lane, Query, RelationFacts, Scope};
@@ -134,6 +135,7 @@ pub struct Relations {
     /// table again before the first change to each, and to look at them all each time would cost their square.
     partitions: BTreeMap<Oid, Leaf>,
     lookups: Option<Lookups>,
+    descriptions: Descriptions,
     visibility: Visibility,
 }
 
@@ -141,6 +143,10 @@ impl Relations {
     pub fn describe(&mut self, relation: Relation) {
         self.described = [self.described[1], Some(relation.oid)];
         self.streamed.insert(relation.oid, (relation, Decision::Open));
+    }
+
+    pub fn describe_ahead(&mut self, cx: &mut Context, frames: &[u8]) {
+        self.descriptions.ask(cx, frames);
     }
 
     pub fn name_type(&mut self, oid: Oid, name: TableName) {
@@ -166,6 +172,7 @@ impl Relations {
 
     /// Has the table looked up again at its next change.
     pub fn reconsider(&mut self, oid: Oid) {
+        self.descriptions.forget(oid);
         self.streamed.entry(oid).and_modify(|(_, decision)| *decision = Decision::Open);
     }
 
@@ -228,6 +235,7 @@ impl Relations {
         self.visibility.require(cx, transaction.xid)?;
         lookups.scanned.insert((oids[0], doubt));
         lookups.facts.remove(&oids[0]);
+        self.descriptions.forget(oids[0]);
         Err(Blocked::CatalogScan(cx.scans.request(Lane::Stream, Scope::Tables(oids.iter().copied().collect()))).into())
     }
 
@@ -274,8 +282,13 @@ impl Relations {
 
     fn plan(&mut self, cx: &mut Context, relation: &Relation, transaction: &Transaction) -> Attempt<Captured> {
         let (oid, is_seen) = (relation.oid, cx.scans.has_seen(relation.oid, transaction.xid));
-        if !is_seen {
-            self.visibility.allow_for(cx, transaction.xid)?;
+        let lookups = self.lookups.get_or_insert_default();
+        if !lookups.facts.contains_key(&oid) {
+            match self.descriptions.take(relation, transaction.xid)? {
+                Some(facts) => drop(lookups.facts.insert(oid, Awaited::answered(facts.into()))),
+                None if !is_seen => _ = self.visibility.allow_for(cx, transaction.xid)?,
+                None => {}
+            }
         }
         let (plan, until) = self.plan_as_of(cx, relation, transaction)?;
         let misfit = Misfit::of(cx, &plan, until.is_some());

@@ -1,4 +1,4 @@
--- Follows listings.sql. Every table of the application's, and whether the publication streams it under its own name.
+-- Follows listings.sql. The application's tables among those, and whether the publication streams it under its own name.
 SELECT json_build_object(
     'oid', c.oid::int8,
     'name', json_build_object('schema', n.nspname, 'table', c.relname),
@@ -16,9 +16,8 @@ CROSS JOIN LATERAL (
 ) ancestors
 CROSS JOIN LATERAL (
     SELECT c.oid IN (SELECT relation FROM listings) AS itself,
-           EXISTS (SELECT FROM unnest(ancestors.oids) ancestor JOIN listings ON relation = ancestor) AS above
+           (SELECT coalesce(bool_or(ancestor IN (SELECT relation FROM listings)), false) FROM unnest(ancestors.oids) ancestor) AS above
 ) listed
 WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384 AND n.nspname <> 'information_schema'
-  -- With $2, only those tables and what may lie above them.
-  AND ($2::oid[] IS NULL OR c.oid = ANY ($2) OR c.relkind = 'p')
+  AND c.oid = ANY (ARRAY(SELECT oid FROM lineage))
 ORDER BY n.nspname, c.relname

@@ -9,23 +9,16 @@
     SELECT root, array_agg(DISTINCT a.attnum) AS columns
     FROM tree JOIN pg_attribute l ON l.attrelid = tree.oid AND l.atthasmissing JOIN pg_attribute a ON a.attrelid = root AND a.attname = l.attname
     GROUP BY root
-), lineage AS (
-    -- Each table and those above it, with the sum of the transactions that attached it to them.
-    SELECT oid AS root, oid, relispartition, 0::int8 AS attachment FROM pg_class WHERE oid = ANY ($2)
-    UNION ALL
-    SELECT root, c.oid, c.relispartition, attachment + i.xmin::text::int8
-    FROM lineage JOIN pg_inherits i ON i.inhrelid = lineage.oid JOIN pg_class c ON c.oid = i.inhparent WHERE lineage.relispartition
 ), listed AS (
-    SELECT root, coalesce(min(entry::int8) FILTER (WHERE oid = root), min(entry::int8)) AS membership,
+    SELECT root, coalesce(min(entry::int8) FILTER (WHERE relation = root), min(entry::int8)) AS membership,
            json_agg(json_build_object('xmin', written_by::text::int8, 'digest', (entry::int8 + CASE
                WHEN (SELECT puballtables FROM publication) THEN 0
                WHEN by_name THEN attachment
                -- A move to another schema rewrites this row.
                ELSE attachment + coalesce((SELECT min(xmin::text::int8) FROM pg_depend WHERE classid = 'pg_class'::regclass
-                                           AND objid = lineage.oid AND objsubid = 0 AND refclassid = 'pg_namespace'::regclass), 0)
-               END) % 4294967296) ORDER BY entry, oid) AS list
-    FROM lineage JOIN listings ON relation = lineage.oid
-    GROUP BY root
+                                           AND objid = relation AND objsubid = 0 AND refclassid = 'pg_namespace'::regclass), 0)
+               END) % 4294967296) ORDER BY entry, relation) AS list
+    FROM listings GROUP BY root
 )
 SELECT json_build_object(
     'oid', c.oid::int8,

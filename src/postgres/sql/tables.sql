@@ -48,7 +48,8 @@ SELECT json_build_object(
                 WITH RECURSIVE chain AS (
                     SELECT oid, typtype, typbasetype, typelem, typcategory FROM pg_type WHERE oid = a.atttypid
                     UNION ALL
-                    SELECT t.oid, t.typtype, t.typbasetype, t.typelem, t.typcategory FROM chain JOIN pg_type t ON t.oid = chain.typbasetype)
+                    SELECT t.oid, t.typtype, t.typbasetype, t.typelem, t.typcategory FROM chain,
+                        LATERAL (SELECT * FROM pg_type WHERE oid = chain.typbasetype OFFSET 0) t)
                 SELECT json_build_object(
                     'cast', format_type(base.oid, -1),
                     'collation', (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = a.attcollation),
@@ -96,7 +97,7 @@ CROSS JOIN (SELECT NULL::int2vector AS prattrs, NULL::pg_node_tree AS prqual, 'n
 LEFT JOIN LATERAL (
     SELECT prattrs::int2[] AS columns, pg_get_expr(prqual, prrelid) AS filter FROM pg_publication_rel
     WHERE prrelid = c.oid AND prpubid = (SELECT oid FROM publication)
-      AND NOT EXISTS (SELECT FROM listings WHERE relation = c.oid AND NOT by_name)
+      AND c.oid NOT IN (SELECT relation FROM listings WHERE NOT by_name)
 ) published ON true
 CROSS JOIN LATERAL (
     SELECT ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND coalesce(

@@ -126,6 +126,7 @@ impl Driver {
                     ..TableFacts::default()
                 })))
             }
+            Query::Descriptions(_, reply) => reply.with(Ok(Default::default())),
             Query::Tables(_, reply) => reply.with(Ok(Vec::new())),
             Query::Reselect { table, identities, columns, reply } => {
                 let key: Vec<_> = (0..table.columns.len()).filter(|at| table.columns[*at].in_identity).collect();
