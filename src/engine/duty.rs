@@ -77,7 +77,12 @@ thread_local!(static NEGLECTED: std::cell::Cell<Option<Duty>> = const { std::cel
 #[cfg(test)]
 impl Duty {
     /// Each with a seed that goes wrong without it. `HoldChanges`, `PauseStream` and `AwaitEarlyChange` have tests of their own.
-    pub const WITH_SEEDS: [(Self, u64); 29] = [
+    pub const WITH_SEEDS: [(Self, u64); 34] = [
+        (Self::KeepAwaitedForReadAhead, 0),
+        (Self::CheckReadAhead, 0),
+        (Self::LeaveBlocks, 0),
+        (Self::CompareFiles, 0),
+        (Self::ResendChangedRows, 0),
         (Self::Compare, 3071),
         (Self::AwaitVisibility, 981),
         (Self::ReadNewTables, 3),

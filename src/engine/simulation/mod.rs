@@ -94,6 +94,7 @@ fn without_migrations(setup: &mut Setup) {
     setup.is_standby = false;
     setup.reads_no_data = false;
     setup.is_incremental = true;
+    setup.has_signals = true;
     setup.weights.fill(1);
 }
 
