@@ -4,7 +4,7 @@ mod difference;
 mod lookup;
 pub mod validity;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::ClientBuilder;
@@ -14,6 +14,7 @@ use schema_registry_converter::error::SRCError;
 use schema_registry_converter::schema_registry_common::{RawRegisteredSchema, SrCall};
 use secrecy::ExposeSecret;
 use serde_json::json;
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use crate::config::{Converter, RegistryAuth, RegistrySettings, TlsSettings};
 use crate::error::{Cause, Error, Kind, Result, fatal, misconfigured, transient};
@@ -23,12 +24,17 @@ pub use lookup::Compatibility;
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A registry writes one schema at a time, and takes about this long. To send more than fit a round trip only burdens it.
+const WRITE_TIME: Duration = Duration::from_millis(5);
+const MOST_TURNS: usize = 8;
 
 pub struct Registry {
     /// For the questions that `client` cannot ask. Most connectors never have one.
     plain: std::sync::OnceLock<Option<reqwest::Client>>,
     client: SrSettings,
     settings: RegistrySettings,
+    turns: Semaphore,
+    is_timed: OnceCell<()>,
 }
 
 /// Why a schema has no id.
@@ -94,7 +100,13 @@ impl Registry {
         let client = builder.set_timeout(PATIENCE).build_with(http(settings)?);
         let client = client
             .map_err(|error| misconfigured!("schema.registry.url: the client cannot be set up: {}", error.error))?;
-        Ok(Some(Self { plain: Default::default(), client, settings: settings.clone() }))
+        Ok(Some(Self {
+            plain: Default::default(),
+            client,
+            settings: settings.clone(),
+            turns: Semaphore::new(1),
+            is_timed: OnceCell::new(),
+        }))
     }
 
     async fn call(&self, call: SrCall<'_>) -> Result<RawRegisteredSchema, SRCError> {
@@ -146,6 +158,23 @@ impl Registry {
             Err(error) if !matches!(status(&error), Some(403 | 404)) => Err(self.failure(&error)),
             _ => Ok(()),
         }
+    }
+
+    /// The right to register a schema. Once several wait for it, a distant registry is given several at once.
+    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        if self.turns.available_permits() == 0 {
+            self.is_timed.get_or_init(|| self.add_turns()).await;
+        }
+        self.turns.acquire().await.ok()
+    }
+
+    async fn add_turns(&self) {
+        let mut round_trip = Duration::MAX;
+        for _ in 0..3 {
+            let started = Instant::now();
+            round_trip = round_trip.min(self.ping().await.map_or(Duration::ZERO, |()| started.elapsed()));
+        }
+        self.turns.add_permits((round_trip.div_duration_f32(WRITE_TIME) as usize).min(MOST_TURNS - 1));
     }
 
     /// The id in a key decides its partition, so it stays if the latest schema differs only in its layout.

@@ -284,6 +284,14 @@ mod tests {
     }
 
     #[test]
+    fn a_read_in_block_order_opens_whole_and_needs_no_newer_format() {
+        let checkpoint = decode(include_str!("../../tests/data/offset-format-1-blocks.json")).unwrap();
+        let read = checkpoint.state.progress[&16400].blocks.as_ref().unwrap();
+        assert_eq!((read.before.relation, read.before.number, read.xmin.0, read.files), (16400, 12, 729, 5));
+        assert_eq!(least_format(&checkpoint), 1);
+    }
+
+    #[test]
     fn many_tables_are_written_once_and_read_back_from_pages() {
         let state = |oid| (oid, TableState { name: format!("tenant_{oid}.größe"), ..TableState::default() });
         let checkpoint = Checkpoint { tables: Arc::new((0..10_000).map(state).collect()), ..Checkpoint::default() };

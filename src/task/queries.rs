@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::try_join;
-use tokio::sync::{Mutex, MutexGuard, Semaphore};
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::blocking;
 use super::catalog_scans::{self, Background};
@@ -24,9 +24,6 @@ use crate::record::Registration;
 use crate::registry::{NoId, Registry};
 use crate::wire::pgoutput::Relation;
 
-/// How many schemas are registered at once.
-const REGISTRATIONS: usize = 16;
-
 /// What a session talks to.
 pub struct Servers {
     pub config: Arc<Config>,
@@ -34,7 +31,6 @@ pub struct Servers {
     pub cluster: Cluster,
     /// For keys and for values.
     registries: [Option<Registry>; 2],
-    registrations: Semaphore,
     /// Some of its work takes a transaction of several statements.
     background: Mutex<Background>,
     is_streaming: AtomicBool,
@@ -44,7 +40,6 @@ impl Servers {
     pub fn new(config: Arc<Config>, source: Source, cluster: Cluster, registries: [Option<Registry>; 2]) -> Self {
         Self {
             background: Background::new(&source).into(),
-            registrations: Semaphore::new(REGISTRATIONS),
             is_streaming: false.into(),
             config,
             source,
@@ -181,7 +176,7 @@ impl Servers {
     async fn schema_id(&self, Registration { is_key, subject, schema }: &Registration) -> Result<Result<u32>> {
         let registry = self.registries[usize::from(!is_key)].as_ref();
         let registry = registry.ok_or_else(|| fatal!("schema.registry.url is not set"))?;
-        let _turn = self.registrations.acquire().await;
+        let _turn = registry.turn().await;
         match if *is_key { registry.key_id(subject, schema).await } else { registry.id(subject, schema).await } {
             Ok(id) => Ok(Ok(id)),
             Err(NoId::Rejected(error)) => Ok(Err(error)),

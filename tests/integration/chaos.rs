@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::delivery::{CHUNK_KEY, CHUNK_SIZE, INCREMENTAL, LINGUISTIC, RATE};
+use crate::delivery::{CHUNK_KEY, CHUNK_SIZE, INCREMENTAL, LINGUISTIC, RATE, READ_ORDER};
 use crate::support::Case;
 use crate::support::replay::Replay;
 use crate::support::writers::Writers;
@@ -45,14 +45,19 @@ pub fn setting(name: &str, default: u64) -> u64 {
 /// in the snapshot and after it.
 fn one_life(seed: u64) -> (u64, u64) {
     let mut rng = StdRng::seed_from_u64(seed);
+    let is_by_blocks = seed % 8 == 2 || seed % 8 == 4;
     let mut case = Case::new(&format!("{LINGUISTIC}{SETUP}"))
         .with(&[(CHUNK_KEY, "k"), ("topic.creation.default.partitions", "6")]);
     case.set(INCREMENTAL, seed % 2 == 1)
         .set(CHUNK_SIZE, rng.random_range(5..60))
         .set("snapshot.max.threads", rng.random_range(1..4))
-        .set(RATE, 1000)
+        .set(READ_ORDER, if is_by_blocks { "block" } else { "key" })
         // So small that the writes between two starts are a backlog.
         .set(crate::catch_up::MOST_BYTES, 1 << rng.random_range(18..24));
+    // Without a limit, the tables are small enough to be read together.
+    if seed % 8 < 6 {
+        case.set(RATE, 1000);
+    }
     let writers = Writers::start(&case, seed, 2000, WRITES);
     let mut kills = (0, 0);
     while kills.1 < 2 {
@@ -77,12 +82,10 @@ fn one_life(seed: u64) -> (u64, u64) {
     let pgwake = case.start();
     let commits = writers.finish();
     case.sync(&pgwake);
-    for (table, how) in [
-        ("keyed", Replay::ByKey),
-        ("named", Replay::ByKey),
-        ("copies", Replay::Multiset),
-        ("unindexed", Replay::Multiset),
-    ] {
+    let by_key = if is_by_blocks { Replay::Upserts } else { Replay::ByKey };
+    for (table, how) in
+        [("keyed", by_key), ("named", by_key), ("copies", Replay::Multiset), ("unindexed", Replay::Multiset)]
+    {
         case.assert_replays(table, how);
         assert!(case.table_state(table)["diverged"].is_null());
     }
@@ -99,8 +102,8 @@ fn topics_equal_their_tables_after_random_kills() {
     for seed in first_seed.. {
         let more = one_life(seed);
         kills = (kills.0 + more.0, kills.1 + more.1);
-        // Two lives at the least, one in each mode.
-        if seed > first_seed
+        // Three lives at the least: by key, incremental, and by blocks.
+        if seed > first_seed + 1
             && kills.0 + kills.1 >= setting("CHAOS_KILLS", 0)
             && started.elapsed().as_secs() >= setting("CHAOS_SECONDS", 0)
         {

@@ -10,6 +10,7 @@ use crate::support::{Case, Pgwake, column, topics, wait_until};
 pub const INCREMENTAL: &str = "scan.incremental.snapshot.enabled";
 pub const CHUNK_KEY: &str = "scan.incremental.snapshot.chunk.key-column";
 pub const CHUNK_SIZE: &str = "scan.incremental.snapshot.chunk.size";
+pub const READ_ORDER: &str = "snapshot.read.order";
 pub const RATE: &str = "snapshot.max.rows.per.second";
 
 /// A collation that pgwake cannot compute: ICU's, or libc's on a server that was built without ICU.

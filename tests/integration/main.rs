@@ -6,6 +6,7 @@ mod chaos;
 mod check;
 mod commands;
 mod corpus;
+mod costs;
 mod delivery;
 mod deployment;
 mod divergence;

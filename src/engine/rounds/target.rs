@@ -89,8 +89,9 @@ impl Target {
         }
         let (rows, bytes, filter) = (table.estimated_rows, table.estimated_bytes, &snapshot.filter);
         // Were that snapshot lost, older changes would follow its rows, so the stream must have none left.
-        let may_begin =
-            filter.slot.is_some_and(|lsn| lsn <= cx.offset.streamed_to()) && filter.progress.cursor == Bound::Start && filter.progress.blocks.is_none();
+        let may_begin = filter.slot.is_some_and(|lsn| lsn <= cx.offset.streamed_to())
+            && filter.progress.cursor == Bound::Start
+            && filter.progress.blocks.is_none();
         let suits_blocks = snapshot.is_upsert && !snapshot.is_outbox && selection.sql.query.is_none();
         let has_files = |read: &BlocksRead| read.files == fingerprint.files_digest() || !Duty::CompareFiles.is_done();
         let read = filter.progress.blocks.clone().filter(has_files);

@@ -1,5 +1,6 @@
 //! Snapshots under concurrent writes, crashes and DDL.
 
+mod blocks;
 mod ddl;
 mod encodings;
 mod grants;

@@ -16,6 +16,8 @@ struct Link {
     is_silent: AtomicBool,
     has_replicated: AtomicBool,
     has_copied: AtomicBool,
+    /// The server has spoken last.
+    is_answered: AtomicBool,
     /// The correlation id of a Kafka request whose reply is to be lost.
     doomed: AtomicI32,
 }
@@ -28,6 +30,8 @@ struct Shared {
     refuses_posts: AtomicBool,
     delay_ms: AtomicU64,
     commits_to_lose: AtomicU32,
+    round_trips: AtomicU64,
+    bytes_received: AtomicU64,
     /// Kafka names itself in its replies, and is made to name the proxy.
     rename: Option<[Vec<u8>; 2]>,
 }
@@ -96,6 +100,10 @@ impl Link {
                 }
                 _ => {}
             }
+            if self.is_answered.swap(from == 1, SeqCst) && from == 0 {
+                shared.round_trips.fetch_add(1, SeqCst);
+            }
+            shared.bytes_received.fetch_add((from * bytes.len()) as u64, SeqCst);
             std::thread::sleep(Duration::from_millis(shared.delay_ms.load(SeqCst)));
             if !self.is_silent.load(SeqCst) && (&self.sockets[1 - from]).write_all(&bytes).is_err() {
                 break;
@@ -120,8 +128,9 @@ impl Proxy {
                 let (Ok(server), false) = (server, shared.is_down.load(SeqCst)) else { continue };
                 let sockets = [client, server];
                 sockets.iter().for_each(|socket| drop(socket.set_nodelay(true)));
-                let (is_silent, has_replicated, has_copied) = Default::default();
-                let link = Arc::new(Link { sockets, is_silent, has_replicated, has_copied, doomed: (-1).into() });
+                let (is_silent, has_replicated, has_copied, is_answered) = Default::default();
+                let link =
+                    Arc::new(Link { sockets, is_silent, has_replicated, has_copied, is_answered, doomed: (-1).into() });
                 let mut links = shared.links.lock().unwrap();
                 links.retain(|link| Arc::strong_count(link) > 1);
                 links.push(link.clone());
@@ -171,6 +180,15 @@ impl Proxy {
 
     pub fn delay(&self, milliseconds: u64) {
         self.shared.delay_ms.store(milliseconds, SeqCst);
+    }
+
+    /// How often a client has spoken after an answer, since this was last asked.
+    pub fn take_round_trips(&self) -> u64 {
+        self.shared.round_trips.swap(0, SeqCst)
+    }
+
+    pub fn take_bytes_received(&self) -> u64 {
+        self.shared.bytes_received.swap(0, SeqCst)
     }
 
     /// Those connections stay open at both ends, and carry nothing any more. New ones work.

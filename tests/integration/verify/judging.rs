@@ -1,5 +1,6 @@
 use super::*;
 use crate::support::server::Server;
+use crate::support::writers::Writers;
 use crate::support::{column, topics};
 
 /// Settings under which a table's topic is another, which the test fills.
@@ -194,4 +195,33 @@ fn a_table_that_is_not_captured_or_is_still_marked_does_not_pass() {
     let found = &verify(&case, &["t"], 1)["t"];
     assert_eq!((&found["verdict"], &found["condition"]), (&json!("equal"), &json!("diverged")));
     assert_eq!(verify(&case, &["t", "--repair"], 0)["t"]["condition"], "streaming");
+}
+
+#[test]
+fn tables_that_share_a_topic_are_judged_from_one_reading_while_they_change() {
+    let table = |name| {
+        format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, v int); INSERT INTO {name} SELECT i, 0 FROM generate_series(0, 99) i;"
+        )
+    };
+    let case = Case::new(&["a", "b", "c"].map(table).concat()).with(&super::PARTITIONS).with(&[
+        ("divergence.handling.mode", "warn"),
+        ("transforms", "route"),
+        ("transforms.route.type", "io.debezium.transforms.ByLogicalTableRouter"),
+        ("transforms.route.topic.regex", r"(.*\.public)\..*"),
+        ("transforms.route.topic.replacement", "$1.all"),
+    ]);
+    let pgwake = case.start_synced();
+    let writes =
+        ["UPDATE a SET id = $b WHERE id = $a", "UPDATE c SET v = $b WHERE id = $a", "DELETE FROM c WHERE id = $a + 90"];
+    let writers = Writers::start(&case, 6, 120, &writes);
+    writers.wait_for_commits(100);
+    verify(&case, &[], 0);
+    let of_b = |record: &Record| record.value.is_some() && record.value()["source"]["table"] == "b";
+    let old = case.records("all").into_iter().find(of_b).unwrap();
+    case.sql("UPDATE b SET v = 1");
+    case.sync(&pgwake);
+    append(&case.topic("all"), &[old]);
+    let found = verify(&case, &[], 1);
+    assert_eq!(["a", "b", "c"].map(|table| counts(&found[table])), [[0, 0, 0], [0, 0, 1], [0, 0, 0]]);
 }
