@@ -105,7 +105,7 @@ fn the_stream_takes_the_backlog_where_the_server_refuses_the_call() {
     ));
     case.set("database.user", &role);
     let refusals =
-        [("42501", "GRANT EXECUTE ON FUNCTION pg_logical_slot_peek_binary_changes TO PUBLIC"), ("53400", "SELECT")];
+        [("42501", "GRANT EXECUTE ON FUNCTION pg_logical_slot_peek_binary_changes TO PUBLIC"), ("53400", "SELECT 1")];
     case.sql(&format!("ALTER ROLE {role} SET temp_file_limit = 0; ALTER ROLE {role} SET work_mem = 64"));
     for (first, (sqlstate, change)) in (0..).step_by(2000).zip(refusals) {
         insert(&case, first..first + 2000, 100);

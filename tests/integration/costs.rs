@@ -93,20 +93,30 @@ fn values_that_updates_leave_out_are_read_together() {
 #[test]
 fn ten_times_the_tenants_cost_ten_times_the_blocks_and_bytes() {
     let costs = |count| {
-        let mut case = tenants(count);
+        let case = tenants(count);
         let pgwake = case.start_synced();
         case.sql(&for_each(count, "DELETE FROM t%s WHERE id = 1"));
         case.sync(&pgwake);
         let offsets = topics::read(&case.config["offset.storage.topic"]);
         let offset_bytes = offsets.iter().flat_map(|record| &record.value).map(Vec::len).sum::<usize>();
-        let blocks = blocks_read(&case, pgwake);
-        let proxy = Proxy::kafka(&mut case);
-        case.spawn("verify", &[]).finish().expect(0, &[]);
-        [blocks as u64, offset_bytes as u64, proxy.take_bytes_received()]
+        [blocks_read(&case, pgwake), offset_bytes as i64]
     };
     let (few, many) = (costs(20), costs(200));
     println!("{few:?} {many:?}");
     assert!(few.iter().zip(many).all(|(few, many)| many <= few * 12), "{few:?} and {many:?}");
+}
+
+#[test]
+fn verify_reads_a_shared_topic_once() {
+    let mut case = tenants(12);
+    case.sql(&for_each(12, "INSERT INTO t%s SELECT i, md5(random()::text) FROM generate_series(21, 1000) i"));
+    let _pgwake = case.start_synced();
+    let proxy = Proxy::kafka(&mut case);
+    let [one, all] = [&["t1"][..], &[]].map(|tables| {
+        case.spawn("verify", tables).finish().expect(0, &[]);
+        proxy.take_bytes_received()
+    });
+    assert!(all < 2 * one, "{one} and {all}");
 }
 
 #[test]

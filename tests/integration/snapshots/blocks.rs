@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::{reads, slow};
-use crate::delivery::{CHUNK_KEY, CHUNK_SIZE, INCREMENTAL, RATE, READ_ORDER};
+use crate::delivery::{CHUNK_KEY, CHUNK_SIZE, INCREMENTAL, READ_ORDER};
+use crate::support::proxy::Proxy;
 use crate::support::replay::Replay;
 use crate::support::writers::Writers;
 use crate::support::{Case, Pgwake, env, wait_for};
@@ -141,16 +142,13 @@ fn a_table_that_the_server_cannot_sort_is_read_in_no_order() {
 
 #[test]
 fn a_chunk_key_whose_one_value_outlasts_a_transaction_does_not_stop_the_snapshot() {
-    let case = Case::new(
+    let mut case = Case::new(
         "CREATE TABLE t (tenant int, body json); ALTER TABLE t REPLICA IDENTITY FULL; CREATE INDEX ON t (tenant);
          INSERT INTO t SELECT 1, to_json(repeat('x', 1000)) FROM generate_series(1, 8000)",
     )
-    .with(&[
-        (CHUNK_KEY, "tenant"),
-        (CHUNK_SIZE, "100"),
-        (RATE, "1000"),
-        ("producer.override.transaction.timeout.ms", "6000"),
-    ]);
+    .with(&[(CHUNK_KEY, "tenant"), (CHUNK_SIZE, "100"), ("producer.override.transaction.timeout.ms", "6000")]);
+    let proxy = Proxy::postgres(&mut case);
+    proxy.delay(40);
     let pgwake = case.start_synced();
     assert!(pgwake.log().contains("more rows share one value"), "{}", pgwake.log());
     assert_eq!(reads(&case, "t"), 8000);
