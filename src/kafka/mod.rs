@@ -4,6 +4,7 @@ pub mod alter;
 mod client;
 pub mod consumer;
 pub mod election;
+mod native;
 pub mod offsets;
 pub mod producer;
 pub mod requests;

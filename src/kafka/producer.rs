@@ -7,19 +7,21 @@
 //! over its successor's. So it queues a record only under a fresh confirmation of its membership, and the
 //! record expires in the queue before that membership can lapse.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
-use rdkafka::{ClientContext, Message};
+use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
+use rdkafka::{ClientContext, Message, TopicPartitionList};
 
 use super::Cluster;
 use super::client::TIMEOUT;
 use super::election::Lease;
+use super::native::{NativeProducer, Outgoing};
 use super::offsets::SET_AT;
 use super::topics::Topics;
 use super::traffic::TrafficMeter;
@@ -32,12 +34,15 @@ use crate::offset::{OffsetCodec, OffsetRecord};
 const STEP: Duration = Duration::from_millis(200);
 /// The wait for room in the producer's queue.
 const PAUSE: Duration = Duration::from_millis(2);
+/// A broker that has acknowledged nothing for this long is waited for in a way that costs no CPU.
+const SILENCE: Duration = Duration::from_millis(500);
 /// How long a topic's partitions are taken as known, for records that name one.
 const PARTITIONS_FRESH: Duration = Duration::from_secs(1);
 
 struct Reports {
     cluster: Cluster,
     meter: TrafficMeter,
+    has_reported: AtomicBool,
     /// The first record that was not delivered.
     failure: Arc<Mutex<Option<(String, Code)>>>,
 }
@@ -60,6 +65,7 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        self.has_reported.store(true, Ordering::Relaxed);
         let (record, code) = match result {
             Ok(record) if record.offset() >= 0 => return,
             // A broker that knows nothing of a producer yet takes any sequence number. If it turned the
@@ -87,7 +93,7 @@ fn queue_limits(settings: &[(&str, &str)], lease: &Lease) -> [(&'static str, Str
 
 pub struct KafkaWriter {
     cluster: Cluster,
-    producer: ThreadedProducer<Reports>,
+    producer: NativeProducer<Reports>,
     failure: Arc<Mutex<Option<(String, Code)>>>,
     topics: Topics,
     pub codec: OffsetCodec,
@@ -96,6 +102,8 @@ pub struct KafkaWriter {
     /// When the broker should have written the last transaction's markers. One that begins earlier
     /// is turned away, and librdkafka then waits 20 ms.
     settled_at: Instant,
+    /// When a wait last found that records had been acknowledged, or there had been none to wait for.
+    heard_at: Cell<Instant>,
     /// When each topic's partitions were last asked for.
     refreshed_at: HashMap<String, Instant>,
 }
@@ -127,18 +135,20 @@ impl KafkaWriter {
             Reports {
                 cluster: cluster.clone(),
                 meter: TrafficMeter::new(cluster.metrics.clone()),
+                has_reported: false.into(),
                 failure: Arc::clone(&failure),
             },
             &settings,
         )?;
         let this = Self {
             cluster: cluster.clone(),
-            producer,
+            producer: NativeProducer::new(producer),
             failure,
             topics,
             codec,
             began: None,
             settled_at: Instant::now(),
+            heard_at: Instant::now().into(),
             refreshed_at: HashMap::new(),
         };
         this.confirm_lease()?;
@@ -159,7 +169,7 @@ impl KafkaWriter {
     fn persist(&self, doing: &str, call: impl Fn(&ThreadedProducer<Reports>) -> KafkaResult<()>) -> Result<()> {
         let started = Instant::now();
         loop {
-            match call(&self.producer) {
+            match call(&self.producer.client) {
                 Ok(()) => return Ok(()),
                 Err(KafkaError::Transaction(error)) if error.is_retriable() => {}
                 Err(KafkaError::Flush(Code::OperationTimedOut)) => {}
@@ -190,7 +200,7 @@ impl KafkaWriter {
     }
 
     fn earlier_failure(&self, doing: &str) -> Option<Error> {
-        let fatal = self.producer.client().fatal_error().map(|(code, _)| self.cluster.failure(doing, code));
+        let fatal = self.producer.client.client().fatal_error().map(|(code, _)| self.cluster.failure(doing, code));
         fatal.or_else(|| self.undelivered())
     }
 
@@ -200,40 +210,52 @@ impl KafkaWriter {
     }
 
     fn begin(&mut self) -> Result<()> {
+        self.heard_at.set(Instant::now());
         if self.cluster.broker.exactly_once && self.began.is_none() {
             std::thread::sleep(self.settled_at.saturating_duration_since(Instant::now()));
-            self.producer.begin_transaction().map_err(|error| self.explain("beginning a transaction", &error))?;
+            self.producer
+                .client
+                .begin_transaction()
+                .map_err(|error| self.explain("beginning a transaction", &error))?;
             self.began = Some(Instant::now());
         }
         Ok(())
     }
 
-    fn send(&self, mut record: BaseRecord<'_, [u8], [u8]>, origin: &str) -> Result<()> {
+    fn send<'a, H: Iterator<Item = (&'a str, Option<&'a [u8]>)>>(
+        &mut self,
+        record: Outgoing<'_>,
+        headers: impl Fn() -> H,
+        origin: &str,
+    ) -> Result<()> {
         let mut waits = 0_u64;
         let lease = self.cluster.lease.as_ref().filter(|_| !self.cluster.broker.exactly_once);
         loop {
             let queue_by = lease.map(|lease| lease.confirmed_at().map(|at| at + lease.term() / 2)).transpose()?;
-            match self.producer.send(record) {
+            match self.producer.send(&record, headers()) {
                 Ok(()) if queue_by.is_some_and(|deadline| Instant::now() > deadline) => {
-                    self.producer.purge(PurgeConfig::default().queue());
+                    self.producer.client.purge(PurgeConfig::default().queue());
                     return Err(transient!(
                         "this worker was held up for so long that it may no longer own the connector"
                     ));
                 }
                 Ok(()) => return Ok(()),
-                Err((KafkaError::MessageProduction(Code::QueueFull), again)) => record = again,
-                Err((KafkaError::MessageProduction(Code::MessageSizeTooLarge), record)) => {
-                    let size = record.payload.map_or(0, <[u8]>::len) + record.key.map_or(0, <[u8]>::len);
+                Err(Code::QueueFull) => {}
+                Err(Code::MessageSizeTooLarge) => {
+                    let size = record.value.map_or(0, <[u8]>::len) + record.key.map_or(0, <[u8]>::len);
                     return Err(fatal!(
                         "{origin}: a record of {size} bytes and its headers exceed the limit of {}; raise producer.override.max.request.size and the max.message.bytes of the topic {}, leave the large column out, or set errors.tolerance=all for a dead letter in its place",
                         self.cluster.broker.max_record,
                         record.topic
                     ));
                 }
-                Err((error, record)) => {
+                Err(code) => {
                     // The report of the record that spoiled the transaction may still be on its way.
                     std::thread::sleep(STEP);
-                    return Err(self.explain(&format!("writing to the topic {}", record.topic), &error));
+                    return Err(self.explain(
+                        &format!("writing to the topic {}", record.topic),
+                        &KafkaError::MessageProduction(code),
+                    ));
                 }
             }
             self.cluster.check_cancelled()?;
@@ -247,21 +269,10 @@ impl KafkaWriter {
         }
     }
 
-    fn send_row(&self, record: &Record<'_>, partition: Option<i32>) -> Result<()> {
-        let count = record.route.headers.len();
-        let add = |headers: OwnedHeaders, (key, value)| headers.insert(Header { key, value });
-        let headers = (count > 0).then(|| record.headers().fold(OwnedHeaders::new_with_capacity(count), add));
+    fn send_row(&mut self, record: &Record<'_>, partition: Option<i32>) -> Result<()> {
         let (topic, timestamp) = (&record.route.topic, record.timestamp);
-        let message = BaseRecord {
-            topic,
-            partition,
-            payload: record.value(),
-            key: record.key(),
-            timestamp,
-            headers,
-            delivery_opaque: (),
-        };
-        self.send(message, &record.route.origin)
+        let outgoing = Outgoing { topic, partition, key: record.key(), value: record.value(), timestamp };
+        self.send(outgoing, || record.headers(), &record.route.origin)
     }
 
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
@@ -275,8 +286,8 @@ impl KafkaWriter {
     /// An open transaction would hold consumers back until the next start, or its timeout.
     fn abort(&mut self) -> Option<KafkaError> {
         self.began.take()?;
-        self.producer.purge(PurgeConfig::default().queue());
-        self.producer.abort_transaction(Duration::from_secs(2)).err()
+        self.producer.client.purge(PurgeConfig::default().queue());
+        self.producer.client.abort_transaction(Duration::from_secs(2)).err()
     }
 
     /// The records of a producer that is fenced, or lacks a right, merely fail; only the transaction says why.
@@ -284,7 +295,7 @@ impl KafkaWriter {
         let timeout = self.cluster.broker.transaction_timeout;
         let expired = self.began.is_some_and(|began| began.elapsed() >= timeout);
         // Inside a transaction this call only fails, and names what has spoiled the transaction.
-        let spoiled = self.began.and_then(|_| self.producer.begin_transaction().err());
+        let spoiled = self.began.and_then(|_| self.producer.client.begin_transaction().err());
         let refusals = [spoiled, self.abort()].into_iter().flatten();
         let mut refusals = refusals.map(|refusal| self.cluster.explain("writing a transaction", &refusal));
         let error =
@@ -308,7 +319,7 @@ impl KafkaWriter {
         let stale: HashSet<_> = batch.records().filter(is_stale).map(|record| &*record.route.topic).collect();
         for topic in stale {
             // If this fails, so does the write, and says why.
-            let _ = self.producer.client().fetch_metadata(Some(topic), TIMEOUT);
+            let _ = self.producer.client.client().fetch_metadata(Some(topic), TIMEOUT);
             self.refreshed_at.insert(topic.into(), Instant::now());
         }
     }
@@ -330,12 +341,21 @@ impl KafkaWriter {
         self.undelivered().map_or(Ok(()), Err)
     }
 
-    /// Sends what lingers, and waits for the acknowledgements. rdkafka's own flush polls in steps
-    /// of 100 ms, which every commit would pay.
+    /// Sends what lingers, and waits for the acknowledgements.
     fn send_queued(&self, patience: Duration) -> Code {
-        // SAFETY: the pointer is that of a live client, and librdkafka's calls are thread safe.
-        unsafe { rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), patience.as_millis() as i32) }
-            .into()
+        let is_silent = self.heard_at.get().elapsed() > SILENCE;
+        let code = self.producer.flush(if is_silent { PAUSE } else { patience });
+        if self.producer.client.context().has_reported.swap(false, Ordering::Relaxed) || code == Code::NoError {
+            self.heard_at.set(Instant::now());
+        } else if is_silent {
+            // librdkafka spins while a partition's batch waits for the answer to the one before, unless that is paused.
+            let mut partitions = TopicPartitionList::new();
+            self.topics
+                .prepared()
+                .for_each(|(topic, count)| partitions.add_partition_range(topic, 0, count as i32 - 1));
+            self.producer.pause(&partitions, STEP);
+        }
+        code
     }
 
     /// Waits until the broker has acknowledged everything.
@@ -347,9 +367,14 @@ impl KafkaWriter {
         self.undelivered().map_or(Ok(()), Err)
     }
 
-    fn send_offset(&self, (key, value): &OffsetRecord) -> Result<()> {
-        let record = BaseRecord::to(&self.cluster.broker.offsets_topic).key(key.as_bytes()).payload(value.as_bytes());
-        self.send(record, "the offset")
+    fn send_offset(&mut self, (key, value): &OffsetRecord) -> Result<()> {
+        let broker = self.cluster.broker.clone();
+        let (key, value) = (Some(key.as_bytes()), Some(value.as_bytes()));
+        self.send(
+            Outgoing { topic: &broker.offsets_topic, key, value, ..Outgoing::default() },
+            std::iter::empty,
+            "the offset",
+        )
     }
 
     fn try_commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
@@ -366,12 +391,12 @@ impl KafkaWriter {
     /// Writes records of the offsets topic as they are, in order. `None` removes a key.
     pub fn store(&mut self, records: &[(&str, Option<&[u8]>)]) -> Result<()> {
         self.begin()?;
-        let now = crate::clock::micros().to_string();
+        let (now, broker) = (crate::clock::micros().to_string(), self.cluster.broker.clone());
         for &(key, value) in records {
-            let headers = OwnedHeaders::new().insert(Header { key: SET_AT, value: Some(&now) });
-            let mut record = BaseRecord::to(&self.cluster.broker.offsets_topic).key(key.as_bytes()).headers(headers);
-            record.payload = value;
-            self.send(record, "the offset").and_then(|()| self.flush())?;
+            let record =
+                Outgoing { topic: &broker.offsets_topic, key: Some(key.as_bytes()), value, ..Outgoing::default() };
+            self.send(record, || std::iter::once((SET_AT, Some(now.as_bytes()))), "the offset")?;
+            self.flush()?;
         }
         self.end()
     }

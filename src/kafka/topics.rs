@@ -19,6 +19,8 @@ use crate::model::batch::Route;
 
 /// How many topics are asked about at once.
 const IN_FLIGHT: usize = 32;
+/// More are looked up in the list of all. librdkafka asks every second after each missing topic that it has been told of.
+const FEW: usize = 8;
 
 /// Asks about each on threads of their own, so that the questions share their round trips.
 fn ask_all<T: Sync, A: Send>(items: &[T], ask: impl Fn(&T) -> Result<A> + Sync) -> Result<Vec<A>> {
@@ -43,6 +45,8 @@ pub struct Topics {
     admin: AdminClient<Cluster>,
     /// Topics found ready, and whether for keys that repeat.
     ready: HashSet<(String, bool)>,
+    /// The partitions that they had then.
+    prepared: BTreeMap<String, usize>,
 }
 
 impl Topics {
@@ -50,7 +54,7 @@ impl Topics {
     pub fn connect(cluster: &Cluster) -> Result<Self> {
         cluster.reach()?;
         let admin = cluster.create(cluster.clone(), &[("allow.auto.create.topics", "false")])?;
-        Ok(Self { cluster: cluster.clone(), admin, ready: HashSet::new() })
+        Ok(Self { cluster: cluster.clone(), admin, ready: HashSet::new(), prepared: BTreeMap::new() })
     }
 
     /// `None` if the topic does not exist.
@@ -77,6 +81,33 @@ impl Topics {
             .fetch_metadata(None, TIMEOUT)
             .map_err(|error| self.cluster.explain("listing topics", &error))?;
         Ok(metadata.topics().iter().map(|topic| (topic.name().into(), topic.partitions().len())).collect())
+    }
+
+    /// The same for those of these topics that exist.
+    pub fn existing<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Result<BTreeMap<&'a str, usize>> {
+        let topics = Vec::from_iter(BTreeSet::from_iter(topics));
+        let counts = match topics.len() > FEW {
+            true => self.all().map(|all| topics.iter().map(|topic| all.get(*topic).copied()).collect())?,
+            false => ask_all(&topics, |topic| self.partitions(topic))?,
+        };
+        Ok(topics.into_iter().zip(counts).filter_map(|(topic, count)| Some((topic, count?))).collect())
+    }
+
+    /// Each of their partitions that has ever had a record, with its first offset and its end.
+    pub fn used_partitions<'a>(
+        &self,
+        reader: &Reader,
+        topics: &'a BTreeSet<String>,
+    ) -> Result<Vec<(&'a str, i32, i64, i64)>> {
+        let existing = self.existing(topics.iter().map(String::as_str))?.into_iter();
+        let all: Vec<_> = existing.flat_map(|(topic, count)| (0..count as i32).map(move |it| (topic, it))).collect();
+        let ends = ask_all(&all, |(topic, partition)| reader.watermarks(topic, *partition))?;
+        let used = all.into_iter().zip(ends).filter(|(_, (_, end))| *end > 0);
+        Ok(used.map(|((topic, partition), (start, end))| (topic, partition, start, end)).collect())
+    }
+
+    pub fn prepared(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.prepared.iter().map(|(topic, count)| (topic.as_str(), *count))
     }
 
     /// The offset of each partition's next record, open transactions included.
@@ -225,12 +256,13 @@ impl Topics {
 
     /// Refuses compacted topics for tables whose keys repeat.
     fn check_compaction<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> Result<()> {
+        let mut routes: Vec<_> = routes.into_iter().filter(|route| route.keys_repeat).collect();
+        let existing = self.existing(routes.iter().map(|route| &*route.topic))?;
+        routes.retain(|route| existing.contains_key(&*route.topic));
         let problem = |Route { topic, origin, .. }: &&Route| {
-            let is_compacted = self.partitions(topic)?.is_some()
-                && self.cleanup_policy(topic)?.is_some_and(|policy| policy.contains("compact"));
+            let is_compacted = self.cleanup_policy(topic)?.is_some_and(|policy| policy.contains("compact"));
             Ok(is_compacted.then(|| format!("the topic {topic} is compacted, but {origin} has no unique key, so compaction would delete live rows; set the topic's cleanup.policy to delete")))
         };
-        let routes: Vec<_> = routes.into_iter().filter(|route| route.keys_repeat).collect();
         Error::all(Kind::Config, &ask_all(&routes, problem)?.into_iter().flatten().collect::<Vec<_>>())
     }
 
@@ -264,10 +296,16 @@ impl Topics {
     pub fn prepare<'a>(&mut self, routes: impl Iterator<Item = &'a Route>) -> Result<()> {
         let new: Vec<_> = routes.filter(|route| self.ready.insert((route.topic.clone(), route.keys_repeat))).collect();
         self.check_compaction(new.iter().copied())?;
-        let mut missing = BTreeMap::new();
+        let (mut missing, is_enabled) = (BTreeMap::new(), self.cluster.broker.topics.enabled);
+        let existing = self.existing(new.iter().map(|route| &*route.topic));
+        // A principal that creates no topic need not be allowed to look.
+        let existing = if is_enabled { existing? } else { existing.unwrap_or_default() };
+        for Route { topic, .. } in &new {
+            let planned = || self.cluster.broker.topics.settings(topic).partitions.max(1) as usize;
+            self.prepared.insert(topic.clone(), existing.get(&**topic).copied().unwrap_or_else(planned));
+        }
         let warnings = |route: &&Route| {
-            let is_missing = self.cluster.broker.topics.enabled && self.partitions(&route.topic)?.is_none();
-            Ok((!is_missing).then(|| self.misgivings(&route.topic)))
+            Ok((!is_enabled || existing.contains_key(&*route.topic)).then(|| self.misgivings(&route.topic)))
         };
         for (route, warnings) in new.iter().zip(ask_all(&new, warnings)?) {
             if self.cluster.lease.as_ref().is_some_and(|lease| lease.reserves(&route.topic)) {
@@ -298,8 +336,10 @@ impl Topics {
     /// The same as a dry run. Gives the topics that exist.
     pub fn review<'a>(&self, routes: &'a [Arc<Route>], findings: &mut Findings) -> Vec<&'a str> {
         let (mut existing, mut missing) = (BTreeSet::new(), BTreeMap::new());
+        let listed = (routes.len() > FEW).then(|| self.all().ok()).flatten();
         for route in routes {
-            match findings.keep(self.partitions(&route.topic)) {
+            let look_up = || self.partitions(&route.topic);
+            match findings.keep(listed.as_ref().map_or_else(look_up, |all| Ok(all.get(&route.topic).copied()))) {
                 Some(Some(_)) => {
                     findings.keep(self.check_compaction([&**route]));
                     if existing.insert(&*route.topic) {

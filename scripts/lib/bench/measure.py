@@ -39,11 +39,13 @@ def throughput(
     """Times the data set's backlog if it has one, and otherwise its snapshot."""
     with stack.trial() as name:
         target = [f"--topic={stack.topic(name, data.table)}", f"--events={data.rows}"]
+        watched = [*target, *stack.process_arguments]
         if data.backlog:
             data.backlog.copy_to(name)
             settings = STREAM_ONLY | settings
+            watched.append(f"--slot={name}")
         with (
-            stack.watcher("watch", *target, *stack.process_arguments) as watcher,
+            stack.watcher("watch", *watched) as watcher,
             start(contender, name, data, settings) as running,
         ):
             watcher.tell(str(running.pid))

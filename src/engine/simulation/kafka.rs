@@ -152,7 +152,7 @@ impl Kafka {
                     unchanged.retain(|other| *other != id || *op == 'r');
                     if is_repeat && !is_read_again && version == Some(last) && !self.is_emptied(&topic) {
                         return Err("a row that has not changed is read twice");
-                    } else if *op != 'r' && is_held == (*op == 'c') && !(is_cut_short && !is_held) {
+                    } else if *op != 'r' && is_held == (*op == 'c') && (is_held || !is_cut_short) {
                         return Err("a change does not fit the row that the topic holds");
                     } else if version.is_some_and(|it| it < last || it == last && !(*op == 'r' && is_held)) {
                         return Err("an older version of a row follows a newer one");

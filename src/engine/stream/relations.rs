@@ -3,6 +3,7 @@
 //! A message also tells what a catalog scan cannot: the name, columns and parent that a table had for a
 //! moment between two scans. A change that reaches its topic under none of today's marks the table.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -283,9 +284,9 @@ impl Relations {
     fn plan(&mut self, cx: &mut Context, relation: &Relation, transaction: &Transaction) -> Attempt<Captured> {
         let (oid, is_seen) = (relation.oid, cx.scans.has_seen(relation.oid, transaction.xid));
         let lookups = self.lookups.get_or_insert_default();
-        if !lookups.facts.contains_key(&oid) {
+        if let Entry::Vacant(entry) = lookups.facts.entry(oid) {
             match self.descriptions.take(relation, transaction.xid)? {
-                Some(facts) => drop(lookups.facts.insert(oid, Awaited::answered(facts.into()))),
+                Some(facts) => _ = entry.insert(Awaited::answered(facts.into())),
                 None if !is_seen => _ = self.visibility.allow_for(cx, transaction.xid)?,
                 None => {}
             }

@@ -9,12 +9,12 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
 use tokio::runtime::Handle;
 
-use super::used_partitions;
 use crate::config::Config;
 use crate::decode::Decoder;
 use crate::error::{Kind, Result};
 use crate::kafka::Cluster;
 use crate::kafka::consumer::Reader;
+use crate::kafka::topics::Topics;
 
 /// How many of each partition's last offsets are looked at, in two steps.
 const LOOK_BACKS: [i64; 2] = [64, 20_000];
@@ -48,7 +48,7 @@ impl Earlier {
     /// Blocks.
     pub fn read(cluster: &Cluster, config: &Config, topics: &BTreeSet<String>) -> Result<Self> {
         let (reader, mut decoder) = (Reader::new(cluster)?, Decoder::new(&config.converters.value)?);
-        let mut open = used_partitions(cluster, &reader, topics)?;
+        let mut open = Topics::connect(cluster)?.used_partitions(&reader, topics)?;
         let mut this = Self { written: open.iter().map(|(topic, ..)| topic.to_string()).collect(), ..Self::default() };
         for look_back in LOOK_BACKS {
             let spans =

@@ -89,26 +89,11 @@ struct Run {
     is_whole: bool,
 }
 
-/// Each partition that has ever had a record, with its first offset and its end.
-fn used_partitions<'a>(
-    cluster: &Cluster,
-    reader: &Reader,
-    topics: &'a BTreeSet<String>,
-) -> Result<Vec<(&'a str, i32, i64, i64)>> {
-    let (admin, mut used) = (Topics::connect(cluster)?, Vec::new());
-    for topic in topics {
-        for partition in 0..admin.partitions(topic)?.unwrap_or(0) as i32 {
-            let (start, end) = reader.watermarks(topic, partition)?;
-            used.extend((end > 0).then_some((topic.as_str(), partition, start, end)));
-        }
-    }
-    Ok(used)
-}
-
 /// Blocks. Looks further and further back in each partition, until it finds a record from before `place`.
 pub fn read(cluster: &Cluster, converter: &Converter, topics: &BTreeSet<String>, place: StreamStart) -> Result<Ends> {
     let (reader, mut decoder) = (Reader::new(cluster)?, Decoder::new(converter)?);
-    let (mut ends, mut traces, mut open) = (Ends::default(), Vec::new(), used_partitions(cluster, &reader, topics)?);
+    let (mut ends, mut traces, mut open) =
+        (Ends::default(), Vec::new(), Topics::connect(cluster)?.used_partitions(&reader, topics)?);
     ends.written.extend(open.iter().map(|(topic, ..)| topic.to_string()));
     open.retain(|(.., start, end)| end > start);
     let mut look_back = FIRST_LOOK_BACK;

@@ -1,7 +1,8 @@
 //! Timing a connector from outside, without consuming what it writes.
 //!
 //! The clock starts at the last look that finds the topic empty, and stops at the first look that
-//! finds the last record committed.
+//! finds the last record committed. For a backlog it starts when the slot is first in use, because a server may decode
+//! much before it sends anything.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -27,12 +28,19 @@ pub struct Options {
     /// Starts the clock at the launch.
     #[arg(long)]
     from_launch: bool,
+    #[arg(long)]
+    slot: Option<String>,
     #[command(flatten)]
     processes: Processes,
 }
 
 pub fn run(options: &Options) -> Result<Value> {
     let ends = Ends::open(&options.topic)?;
+    let mut slot = options.slot.as_ref().map(|name| crate::connect().map(|client| (name, client))).transpose()?;
+    let mut is_decoding = || -> Result<bool> {
+        let Some((name, client)) = &mut slot else { return Ok(false) };
+        Ok(client.query_one("SELECT active FROM pg_replication_slots WHERE slot_name = $1::text", &[name])?.get(0))
+    };
     println!("ready");
     // The connector's process may not exist until now, so its id comes on standard input.
     let mut line = String::new();
@@ -41,7 +49,7 @@ pub fn run(options: &Options) -> Result<Value> {
 
     let launched = Instant::now();
     let mut started = launched;
-    while !options.from_launch && ends.written()? == 0 {
+    while !options.from_launch && ends.written()? == 0 && !is_decoding()? {
         started = Instant::now();
         if launched.elapsed() > STALL {
             return Err(format!("nothing was written to {}", options.topic).into());
