@@ -2,6 +2,7 @@
 
 mod difference;
 mod lookup;
+mod turns;
 pub mod validity;
 
 use std::time::{Duration, Instant};
@@ -14,27 +15,23 @@ use schema_registry_converter::error::SRCError;
 use schema_registry_converter::schema_registry_common::{RawRegisteredSchema, SrCall};
 use secrecy::ExposeSecret;
 use serde_json::json;
-use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use crate::config::{Converter, RegistryAuth, RegistrySettings, TlsSettings};
 use crate::error::{Cause, Error, Kind, Result, fatal, misconfigured, transient};
 use crate::stores;
 pub use difference::Difference;
 pub use lookup::Compatibility;
+use turns::Turns;
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A registry writes one schema at a time, and takes about this long. To send more than fit a round trip only burdens it.
-const WRITE_TIME: Duration = Duration::from_millis(5);
-const MOST_TURNS: usize = 8;
 
 pub struct Registry {
     /// For the questions that `client` cannot ask. Most connectors never have one.
     plain: std::sync::OnceLock<Option<reqwest::Client>>,
     client: SrSettings,
     settings: RegistrySettings,
-    turns: Semaphore,
-    is_timed: OnceCell<()>,
+    turns: Turns,
 }
 
 /// Why a schema has no id.
@@ -100,13 +97,7 @@ impl Registry {
         let client = builder.set_timeout(PATIENCE).build_with(http(settings)?);
         let client = client
             .map_err(|error| misconfigured!("schema.registry.url: the client cannot be set up: {}", error.error))?;
-        Ok(Some(Self {
-            plain: Default::default(),
-            client,
-            settings: settings.clone(),
-            turns: Semaphore::new(1),
-            is_timed: OnceCell::new(),
-        }))
+        Ok(Some(Self { plain: Default::default(), client, settings: settings.clone(), turns: Turns::default() }))
     }
 
     async fn call(&self, call: SrCall<'_>) -> Result<RawRegisteredSchema, SRCError> {
@@ -160,21 +151,20 @@ impl Registry {
         }
     }
 
-    /// The right to register a schema. Once several wait for it, a distant registry is given several at once.
-    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        if self.turns.available_permits() == 0 {
-            self.is_timed.get_or_init(|| self.add_turns()).await;
+    /// The id for a connector's records, asked for in its turn.
+    pub async fn register(&self, is_key: bool, subject: &str, schema: &str) -> Result<u32, NoId> {
+        let ask = || async { if is_key { self.key_id(subject, schema).await } else { self.id(subject, schema).await } };
+        let turn = self.turns.take().await;
+        let outcome = ask().await;
+        if matches!(outcome, Err(NoId::Failed(_))) && self.turns.narrow() {
+            drop(turn);
+            let _turn = self.turns.take().await;
+            return ask().await;
+        } else if outcome.is_ok() && !is_key && self.turns.wants_times() {
+            let (write, started) = (turn.elapsed(), Instant::now());
+            self.ping().await.into_iter().for_each(|()| self.turns.note(write, started.elapsed()));
         }
-        self.turns.acquire().await.ok()
-    }
-
-    async fn add_turns(&self) {
-        let mut round_trip = Duration::MAX;
-        for _ in 0..3 {
-            let started = Instant::now();
-            round_trip = round_trip.min(self.ping().await.map_or(Duration::ZERO, |()| started.elapsed()));
-        }
-        self.turns.add_permits((round_trip.div_duration_f32(WRITE_TIME) as usize).min(MOST_TURNS - 1));
+        outcome
     }
 
     /// The id in a key decides its partition, so it stays if the latest schema differs only in its layout.

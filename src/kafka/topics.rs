@@ -21,6 +21,12 @@ use crate::model::batch::Route;
 const IN_FLIGHT: usize = 32;
 /// More are looked up in the list of all. librdkafka asks every second after each missing topic that it has been told of.
 const FEW: usize = 8;
+/// librdkafka keeps each topic that it is told of, and searches their list for each answer. So a client serves this many.
+const TOPICS_OF_A_CLIENT: usize = 256;
+
+fn admin(cluster: &Cluster) -> Result<AdminClient<Cluster>> {
+    cluster.create(cluster.clone(), &[("allow.auto.create.topics", "false")])
+}
 
 /// Asks about each on threads of their own, so that the questions share their round trips.
 fn ask_all<T: Sync, A: Send>(items: &[T], ask: impl Fn(&T) -> Result<A> + Sync) -> Result<Vec<A>> {
@@ -53,8 +59,7 @@ impl Topics {
     /// Fails if no broker answers, or if one turns a client away.
     pub fn connect(cluster: &Cluster) -> Result<Self> {
         cluster.reach()?;
-        let admin = cluster.create(cluster.clone(), &[("allow.auto.create.topics", "false")])?;
-        Ok(Self { cluster: cluster.clone(), admin, ready: HashSet::new(), prepared: BTreeMap::new() })
+        Ok(Self { cluster: cluster.clone(), admin: admin(cluster)?, ready: HashSet::new(), prepared: BTreeMap::new() })
     }
 
     /// `None` if the topic does not exist.
@@ -85,11 +90,17 @@ impl Topics {
 
     /// The same for those of these topics that exist.
     pub fn existing<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Result<BTreeMap<&'a str, usize>> {
-        let topics = Vec::from_iter(BTreeSet::from_iter(topics));
-        let counts = match topics.len() > FEW {
-            true => self.all().map(|all| topics.iter().map(|topic| all.get(*topic).copied()).collect())?,
-            false => ask_all(&topics, |topic| self.partitions(topic))?,
-        };
+        let topics = BTreeSet::from_iter(topics);
+        if topics.len() <= FEW {
+            return self.look_up(topics);
+        }
+        let all = self.all()?;
+        Ok(topics.into_iter().filter_map(|topic| Some((topic, *all.get(topic)?))).collect())
+    }
+
+    fn look_up<'a>(&self, topics: BTreeSet<&'a str>) -> Result<BTreeMap<&'a str, usize>> {
+        let topics = Vec::from_iter(topics);
+        let counts = ask_all(&topics, |topic| self.partitions(topic))?;
         Ok(topics.into_iter().zip(counts).filter_map(|(topic, count)| Some((topic, count?))).collect())
     }
 
@@ -238,7 +249,8 @@ impl Topics {
     /// Refuses routes whose topics cannot exist, or would lose rows.
     pub fn check<'a>(&self, routes: impl Iterator<Item = &'a Route> + Clone) -> Result<()> {
         self.check_spelling(routes.clone().map(|route| &*route.topic))?;
-        self.check_compaction(routes)
+        let repeating = routes.filter(|route| route.keys_repeat);
+        self.check_compaction(repeating.clone(), &self.existing(repeating.map(|route| &*route.topic))?)
     }
 
     /// Kafka creates no topic whose name differs from another's only in dots and underscores.
@@ -255,10 +267,12 @@ impl Topics {
     }
 
     /// Refuses compacted topics for tables whose keys repeat.
-    fn check_compaction<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> Result<()> {
-        let mut routes: Vec<_> = routes.into_iter().filter(|route| route.keys_repeat).collect();
-        let existing = self.existing(routes.iter().map(|route| &*route.topic))?;
-        routes.retain(|route| existing.contains_key(&*route.topic));
+    fn check_compaction<'a>(
+        &self,
+        routes: impl Iterator<Item = &'a Route>,
+        existing: &BTreeMap<&str, usize>,
+    ) -> Result<()> {
+        let routes: Vec<_> = routes.filter(|route| route.keys_repeat && existing.contains_key(&*route.topic)).collect();
         let problem = |Route { topic, origin, .. }: &&Route| {
             let is_compacted = self.cleanup_policy(topic)?.is_some_and(|policy| policy.contains("compact"));
             Ok(is_compacted.then(|| format!("the topic {topic} is compacted, but {origin} has no unique key, so compaction would delete live rows; set the topic's cleanup.policy to delete")))
@@ -295,11 +309,12 @@ impl Topics {
     /// Makes the topics of these routes ready for records.
     pub fn prepare<'a>(&mut self, routes: impl Iterator<Item = &'a Route>) -> Result<()> {
         let new: Vec<_> = routes.filter(|route| self.ready.insert((route.topic.clone(), route.keys_repeat))).collect();
-        self.check_compaction(new.iter().copied())?;
+        if self.ready.len() / TOPICS_OF_A_CLIENT != (self.ready.len() - new.len()) / TOPICS_OF_A_CLIENT {
+            self.admin = admin(&self.cluster)?;
+        }
         let (mut missing, is_enabled) = (BTreeMap::new(), self.cluster.broker.topics.enabled);
-        let existing = self.existing(new.iter().map(|route| &*route.topic));
-        // A principal that creates no topic need not be allowed to look.
-        let existing = if is_enabled { existing? } else { existing.unwrap_or_default() };
+        let existing = self.look_up(new.iter().map(|route| &*route.topic).collect())?;
+        self.check_compaction(new.iter().copied(), &existing)?;
         for Route { topic, .. } in &new {
             let planned = || self.cluster.broker.topics.settings(topic).partitions.max(1) as usize;
             self.prepared.insert(topic.clone(), existing.get(&**topic).copied().unwrap_or_else(planned));
@@ -340,8 +355,8 @@ impl Topics {
         for route in routes {
             let look_up = || self.partitions(&route.topic);
             match findings.keep(listed.as_ref().map_or_else(look_up, |all| Ok(all.get(&route.topic).copied()))) {
-                Some(Some(_)) => {
-                    findings.keep(self.check_compaction([&**route]));
+                Some(Some(count)) => {
+                    findings.keep(self.check_compaction([&**route].into_iter(), &[(&*route.topic, count)].into()));
                     if existing.insert(&*route.topic) {
                         findings.warnings.extend(self.misgivings(&route.topic));
                     }

@@ -8,6 +8,7 @@
 
 mod debezium;
 mod form;
+mod pagination;
 #[cfg(test)]
 mod round_trip;
 mod stored;
@@ -23,11 +24,10 @@ use crate::model::captured::{CapturedTables, TableState};
 use crate::model::checkpoint::Checkpoint;
 use crate::model::{Lsn, Position, digest};
 use form::Form;
+use pagination::Pagination;
 
 const FORMAT: u64 = 3;
 const INLINE_BYTES: usize = 8192;
-const PAGE_BYTES: usize = 256 << 10;
-const PAGE_TABLES: usize = 128;
 /// Pages are written again after offsets of this many times their size, so that a reader need not look far back for them.
 const PAGE_LIFE: usize = 8;
 
@@ -70,11 +70,19 @@ pub struct OffsetCodec {
     written: HashMap<String, u64>,
     /// The bytes of offsets that may follow before all pages are written again.
     life_left: usize,
+    pagination: Pagination,
 }
 
 impl OffsetCodec {
     pub fn new(name: &str, server: &str) -> Self {
-        Self { name: name.into(), server: server.into(), stored: None, written: HashMap::new(), life_left: 0 }
+        Self {
+            name: name.into(),
+            server: server.into(),
+            stored: None,
+            written: HashMap::new(),
+            life_left: 0,
+            pagination: Pagination::default(),
+        }
     }
 
     pub fn key(&self) -> String {
@@ -109,9 +117,10 @@ impl OffsetCodec {
         let pages = if is_stored && !is_expired {
             previous
         } else {
-            let pages = paginate(&checkpoint.tables);
-            let bytes: usize = pages.iter().map(String::len).sum();
-            (bytes > INLINE_BYTES).then(|| {
+            let mut pagination = std::mem::take(&mut self.pagination);
+            let pages = pagination.pages(&checkpoint.tables);
+            let bytes: usize = pages.iter().map(|page| page.len()).sum();
+            let pages = (bytes > INLINE_BYTES).then(|| {
                 if self.written.is_empty() {
                     self.life_left = bytes * PAGE_LIFE;
                 }
@@ -123,7 +132,9 @@ impl OffsetCodec {
                     }
                 }
                 Pages { bank, count: pages.len(), digest: digest(pages.iter().flat_map(|page| page.bytes())) }
-            })
+            });
+            self.pagination = pagination;
+            pages
         };
         self.stored = Some((checkpoint.tables.clone(), pages));
 
@@ -207,24 +218,6 @@ fn least_format(checkpoint: &Checkpoint) -> u64 {
             format => format,
         };
     checkpoint.tables.values().map(of_table).max().unwrap_or(1).max(1 + u64::from(checkpoint.state.takeover.is_some()))
-}
-
-/// The tables' JSON, cut between tables where it can be, so that a change to one table changes few pages.
-fn paginate(tables: &CapturedTables) -> Vec<String> {
-    let (tables, mut pages) = (Vec::from_iter(tables), Vec::new());
-    for (number, group) in tables.chunks(PAGE_TABLES).enumerate() {
-        let entries: Vec<_> =
-            group.iter().map(|(oid, state)| format!("\"{oid}\":{}", json!(stored::Table::of(state)))).collect();
-        let end = if (number + 1) * PAGE_TABLES >= tables.len() { "}" } else { "" };
-        let text = format!("{}{}{end}", if number == 0 { '{' } else { ',' }, entries.join(","));
-        let mut rest = text.as_str();
-        while !rest.is_empty() {
-            let (page, after) = rest.split_at(rest.floor_char_boundary(PAGE_BYTES));
-            pages.push(page.into());
-            rest = after;
-        }
-    }
-    pages
 }
 
 /// Old Kafka Connect workers wrap keys and values as their JSON converter does.

@@ -176,8 +176,7 @@ impl Servers {
     async fn schema_id(&self, Registration { is_key, subject, schema }: &Registration) -> Result<Result<u32>> {
         let registry = self.registries[usize::from(!is_key)].as_ref();
         let registry = registry.ok_or_else(|| fatal!("schema.registry.url is not set"))?;
-        let _turn = registry.turn().await;
-        match if *is_key { registry.key_id(subject, schema).await } else { registry.id(subject, schema).await } {
+        match registry.register(*is_key, subject, schema).await {
             Ok(id) => Ok(Ok(id)),
             Err(NoId::Rejected(error)) => Ok(Err(error)),
             Err(NoId::Failed(error)) => Err(error),
