@@ -283,6 +283,11 @@ impl KafkaWriter {
         self.try_commit(checkpoint).map_err(|error| self.abort_after(error))
     }
 
+    /// Without transactions, consumers see a record once it is acknowledged. Returns whether they now do.
+    pub fn deliver(&self) -> Result<bool> {
+        if self.cluster.broker.exactly_once { Ok(false) } else { self.flush().map(|()| true) }
+    }
+
     /// An open transaction would hold consumers back until the next start, or its timeout.
     fn abort(&mut self) -> Option<KafkaError> {
         self.began.take()?;

@@ -23,6 +23,10 @@ const URGENT_AGE: Duration = Duration::from_millis(50);
 pub trait Destination: Send {
     fn write(&mut self, batch: &Batch) -> Result<()>;
     fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()>;
+    /// Gets the records to their consumers, if that needs no commit. Returns whether it has.
+    fn deliver(&mut self) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 impl Destination for KafkaWriter {
@@ -32,6 +36,10 @@ impl Destination for KafkaWriter {
 
     fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         Self::commit(self, checkpoint)
+    }
+
+    fn deliver(&mut self) -> Result<bool> {
+        Self::deliver(self)
     }
 }
 
@@ -139,7 +147,11 @@ fn drain(destination: &mut dyn Destination, queue: &Receiver<Queued>, announce: 
             if left.is_zero() || bytes >= COMMIT_BYTES {
                 break checkpoint;
             }
-            match queue.recv_timeout(if urgent { Duration::ZERO } else { left }) {
+            let mut more = queue.recv_timeout(if urgent { Duration::ZERO } else { left });
+            if urgent && more.is_err() && destination.deliver()? {
+                more = queue.recv_timeout(URGENT_AGE.saturating_sub(began.elapsed()));
+            }
+            match more {
                 Ok(more) if more.0.is_urgent || !urgent => queued = more,
                 Ok(more) => {
                     next = Some(more);

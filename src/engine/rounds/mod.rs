@@ -198,8 +198,7 @@ impl Rounds {
         }
         self.wants_piece = self.round().is_some_and(|round| {
             let is_rested = self.pace.rested_at().is_none_or(|at| cx.is_due(at));
-            // Beside a live stream each commit takes one chunk.
-            let gives_way = is_live && !cx.commits.is_committed(self.pace.last_batch());
+            let gives_way = is_live && !cx.commits.is_committed(self.pace.awaited_batch());
             let is_urgent = round.is_finding() || cx.commits.is_mid_chunk();
             round.has_pieces() && !round.is_writing() && (is_urgent || is_rested && !gives_way)
         });

@@ -14,6 +14,9 @@ const ROUND_TIME: Duration = Duration::from_millis(200);
 const READING: u32 = 16;
 const FELT_READING: u32 = 2;
 const LONGEST_ROUND: Duration = Duration::from_secs(2);
+/// Beside a live stream so many chunks may await their commit. Changes wait behind them, and with fewer the snapshot would
+/// spend most of its time waiting for commits.
+const LIVE_CHUNKS: usize = 4;
 const GROWTH: usize = 8;
 /// How much of an unused rate limit can be made up for.
 const BURST: Duration = Duration::from_millis(100);
@@ -27,8 +30,8 @@ pub struct Pace {
     pauses: Pauses,
     /// The least that a round of this table has taken to open.
     latency: Option<Duration>,
-    /// The number of the batch that ends the last chunk.
-    last_batch: u64,
+    /// The numbers of the batches that end the last chunks, the oldest first.
+    last_batches: [u64; LIVE_CHUNKS],
 }
 
 impl Pace {
@@ -78,12 +81,14 @@ impl Pace {
         &mut self.pauses
     }
 
-    pub fn last_batch(&self) -> u64 {
-        self.last_batch
+    /// The batch that must be committed before another chunk goes out beside a live stream.
+    pub fn awaited_batch(&self) -> u64 {
+        self.last_batches[0]
     }
 
-    pub fn set_last_batch(&mut self, number: u64) {
-        self.last_batch = number;
+    pub fn note_batch(&mut self, number: u64) {
+        self.last_batches[0] = number;
+        self.last_batches.rotate_left(1);
     }
 }
 

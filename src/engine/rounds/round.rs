@@ -376,7 +376,7 @@ impl Round {
                 cx.commits.leave_chunk();
                 cx.commits.note_change();
                 if rows > ROWS_WORTH_A_BATCH && !self.is_held || cx.commits.owes_checkpoint() {
-                    pace.set_last_batch(cx.commits.request(is_live || !cx.snapshots.has_rows_left()));
+                    pace.note_batch(cx.commits.request(is_live || !cx.snapshots.has_rows_left()));
                 }
             }
             if is_last {

@@ -18,7 +18,7 @@ use crate::snapshot::{ChunkKey, Order, PIECE_BYTES, Piece, Selection};
 use crate::unstreamed::fingerprint::Fingerprint;
 use crate::wire::copy;
 
-/// Beside a live stream each commit takes one chunk, and the changes in it wait for that chunk.
+/// Beside a live stream a commit can only fall between chunks, so changes wait for one.
 const LIVE_CHUNK_BYTES: u64 = 512 << 10;
 
 /// A piece whose rows are being written.
