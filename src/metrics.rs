@@ -14,7 +14,11 @@ const NAMED_TABLES: usize = 10;
 
 /// It outlives the connector's sessions.
 #[derive(Default)]
-pub struct Metrics(Mutex<Readings>);
+pub struct Metrics {
+    readings: Mutex<Readings>,
+    /// No listener shows them, so those that cost something are not taken.
+    pub is_unserved: bool,
+}
 
 /// What one source of events, the stream or the snapshots, has brought since the connector started.
 #[derive(Clone, Copy, Default)]
@@ -99,8 +103,12 @@ impl Readings {
 }
 
 impl Metrics {
+    pub fn unserved() -> Self {
+        Self { is_unserved: true, ..Self::default() }
+    }
+
     pub fn lock(&self) -> MutexGuard<'_, Readings> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.readings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Names the wait that begins now.

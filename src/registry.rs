@@ -21,7 +21,7 @@ use crate::error::{Cause, Error, Kind, Result, fatal, misconfigured, transient};
 use crate::stores;
 pub use difference::Difference;
 pub use lookup::Compatibility;
-use turns::Turns;
+pub use turns::Turns;
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -31,7 +31,6 @@ pub struct Registry {
     plain: std::sync::OnceLock<Option<reqwest::Client>>,
     client: SrSettings,
     settings: RegistrySettings,
-    turns: Turns,
 }
 
 /// Why a schema has no id.
@@ -97,7 +96,7 @@ impl Registry {
         let client = builder.set_timeout(PATIENCE).build_with(http(settings)?);
         let client = client
             .map_err(|error| misconfigured!("schema.registry.url: the client cannot be set up: {}", error.error))?;
-        Ok(Some(Self { plain: Default::default(), client, settings: settings.clone(), turns: Turns::default() }))
+        Ok(Some(Self { plain: Default::default(), client, settings: settings.clone() }))
     }
 
     async fn call(&self, call: SrCall<'_>) -> Result<RawRegisteredSchema, SRCError> {
@@ -152,17 +151,17 @@ impl Registry {
     }
 
     /// The id for a connector's records, asked for in its turn.
-    pub async fn register(&self, is_key: bool, subject: &str, schema: &str) -> Result<u32, NoId> {
+    pub async fn register(&self, turns: &Turns, is_key: bool, subject: &str, schema: &str) -> Result<u32, NoId> {
         let ask = || async { if is_key { self.key_id(subject, schema).await } else { self.id(subject, schema).await } };
-        let turn = self.turns.take().await;
+        let turn = turns.take().await;
         let outcome = ask().await;
-        if matches!(outcome, Err(NoId::Failed(_))) && self.turns.narrow() {
+        if matches!(outcome, Err(NoId::Failed(_))) && turns.narrow() {
             drop(turn);
-            let _turn = self.turns.take().await;
+            let _turn = turns.take().await;
             return ask().await;
-        } else if outcome.is_ok() && !is_key && self.turns.wants_times() {
+        } else if outcome.is_ok() && !is_key && turns.wants_times() {
             let (write, started) = (turn.elapsed(), Instant::now());
-            self.ping().await.into_iter().for_each(|()| self.turns.note(write, started.elapsed()));
+            self.ping().await.into_iter().for_each(|()| turns.note(write, started.elapsed()));
         }
         outcome
     }

@@ -15,6 +15,7 @@ use crate::config::worker::WorkerSettings;
 use crate::config::{Config, Properties, Purpose, file};
 use crate::error::{Result, fatal, misconfigured};
 use crate::http::Server;
+use crate::metrics::Metrics;
 use crate::task::Output;
 use crate::worker::{self, Run, Worker};
 
@@ -110,7 +111,7 @@ async fn run_alone(files: Vec<(&Path, Properties)>, output: Output, purpose: Pur
         let span = crate::logs::connector_span(&config.name, !several);
         span.in_scope(|| config.warnings.iter().for_each(|warning| tracing::warn!("{warning}")));
         let (stop, name) = (stop.clone(), config.name.clone());
-        let run = Run { output, metrics: Arc::default(), is_patient: false, lease: None };
+        let run = Run { output, metrics: Metrics::unserved().into(), is_patient: false, lease: None };
         let life = worker::supervise(run, Arc::new(config), move || Config::parse(&properties, purpose), || {}, stop);
         running.spawn(async move {
             life.instrument(span).await.map_err(|error| if several { error.context(name) } else { error })

@@ -120,7 +120,8 @@ impl KafkaWriter {
             ("enable.idempotence", "true"),
             ("queue.buffering.max.messages", "20000"),
             ("retry.backoff.ms", "10"),
-            ("statistics.interval.ms", "10000"),
+            // They take about 25 kB of memory for each topic.
+            ("statistics.interval.ms", if cluster.metrics.is_unserved { "0" } else { "10000" }),
             ("message.timeout.ms", &timeout),
         ];
         if broker.exactly_once {

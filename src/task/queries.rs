@@ -21,7 +21,7 @@ use crate::model::captured::CapturedTables;
 use crate::model::{Leaf, Oid, TableName};
 use crate::postgres::catalog::Catalog;
 use crate::record::Registration;
-use crate::registry::{NoId, Registry};
+use crate::registry::{NoId, Registry, Turns};
 use crate::wire::pgoutput::Relation;
 
 /// What a session talks to.
@@ -31,6 +31,8 @@ pub struct Servers {
     pub cluster: Cluster,
     /// For keys and for values.
     registries: [Option<Registry>; 2],
+    /// For both, as they are mostly one.
+    turns: Turns,
     /// Some of its work takes a transaction of several statements.
     background: Mutex<Background>,
     is_streaming: AtomicBool,
@@ -40,6 +42,7 @@ impl Servers {
     pub fn new(config: Arc<Config>, source: Source, cluster: Cluster, registries: [Option<Registry>; 2]) -> Self {
         Self {
             background: Background::new(&source).into(),
+            turns: Turns::default(),
             is_streaming: false.into(),
             config,
             source,
@@ -176,7 +179,7 @@ impl Servers {
     async fn schema_id(&self, Registration { is_key, subject, schema }: &Registration) -> Result<Result<u32>> {
         let registry = self.registries[usize::from(!is_key)].as_ref();
         let registry = registry.ok_or_else(|| fatal!("schema.registry.url is not set"))?;
-        match registry.register(*is_key, subject, schema).await {
+        match registry.register(&self.turns, *is_key, subject, schema).await {
             Ok(id) => Ok(Ok(id)),
             Err(NoId::Rejected(error)) => Ok(Err(error)),
             Err(NoId::Failed(error)) => Err(error),
