@@ -9,7 +9,7 @@ use super::stored;
 use crate::model::captured::CapturedTables;
 
 const PAGE_BYTES: usize = 256 << 10;
-const GROUP_TABLES: usize = 128;
+const GROUP_TABLES: usize = 32;
 
 /// Remembers the last text of each group of tables.
 #[derive(Default)]

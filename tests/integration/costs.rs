@@ -102,7 +102,6 @@ fn ten_times_the_tenants_cost_ten_times_the_blocks_and_bytes() {
         [blocks_read(&case, pgwake), offset_bytes as i64]
     };
     let (few, many) = (costs(20), costs(200));
-    println!("{few:?} {many:?}");
     assert!(few.iter().zip(many).all(|(few, many)| many <= few * 12), "{few:?} and {many:?}");
 }
 
@@ -132,6 +131,5 @@ fn the_first_changes_to_partitions_cost_no_more_each_when_they_are_many() {
         blocks_read(&case, pgwake)
     };
     let (few, many) = (blocks(30), blocks(300));
-    println!("{few:?} {many:?}");
     assert!(many <= few * 12, "{few} and {many}");
 }

@@ -156,6 +156,7 @@ impl Driver {
         let last = self.queue.iter().take(count).rposition(|batch| batch.checkpoint.is_some())?;
         let batches: Vec<_> = self.queue.drain(..=last).collect();
         batches.iter().for_each(|queued| kafka.append(&queued.batch));
+        batches.iter().flat_map(|queued| &queued.checkpoint).for_each(|checkpoint| kafka.note(checkpoint));
         let QueuedBatch { checkpoint, number, .. } = batches.into_iter().next_back()?;
         kafka.offsets.extend(checkpoint);
         Some(number)

@@ -104,9 +104,16 @@ pub struct Kafka {
     /// Every one that has been committed.
     pub offsets: Vec<Checkpoint>,
     pub signals: Vec<String>,
+    /// The tables whose read in block order has gone on by key.
+    cut_short: BTreeSet<Oid>,
 }
 
 impl Kafka {
+    pub fn note(&mut self, checkpoint: &Checkpoint) {
+        let tables = checkpoint.state.progress.iter().filter(|(_, it)| it.blocks.is_some() && !it.unordered_rows_sent);
+        self.cut_short.extend(tables.map(|(oid, _)| oid));
+    }
+
     pub fn append(&mut self, batch: &Batch) {
         for record in batch.records() {
             let value =
@@ -136,10 +143,7 @@ impl Kafka {
     ///
     /// After a read in block order was cut short, a change may precede its row, and only a row that has changed is read again.
     pub fn check_order(&self, oid: Oid, relation: &Relation, is_read_again: bool) -> Result<(), &'static str> {
-        let has_left_blocks = |offset: &Checkpoint| {
-            offset.state.progress.get(&oid).is_some_and(|it| it.blocks.is_some() && !it.unordered_rows_sent)
-        };
-        let (is_cut_short, mut unchanged) = (self.offsets.iter().any(has_left_blocks), BTreeSet::new());
+        let (is_cut_short, mut unchanged) = (self.cut_short.contains(&oid), BTreeSet::new());
         let topic = topic_of(relation);
         let (mut versions, mut copies) = (BTreeMap::<_, (Option<i64>, bool)>::new(), BTreeMap::<_, i64>::new());
         for Record { key, op, before, after, .. } in self.topic(&topic) {

@@ -51,7 +51,8 @@ fn favour(duty: Duty, setup: &mut Setup) {
         Duty::Mark(Divergence::ColumnReplaced) => &[Migration::DropColumn, Migration::AddColumn],
         Duty::Mark(Divergence::PublicationChanged | Divergence::OperationsUnpublished) => &[Migration::OnlyInserts],
         Duty::AwaitUnpublishedWriters => &[Migration::Unpublish],
-        Duty::VoidComparison | Duty::WatchKeys => &[Migration::Rewrite],
+        Duty::VoidComparison | Duty::WatchKeys | Duty::CheckReadAhead => &[Migration::Rewrite],
+        Duty::CompareFiles => &[Migration::VacuumFull],
         _ => return,
     };
     *setup = Setup {
@@ -70,6 +71,9 @@ fn favour(duty: Duty, setup: &mut Setup) {
         reads_no_data: false,
         ..setup.clone()
     };
+    setup.reads_blocks |= duty == Duty::CompareFiles;
+    setup.is_incremental &= duty != Duty::CompareFiles;
+    setup.has_avro_keys |= duty == Duty::CheckReadAhead;
 }
 
 #[test]

@@ -57,12 +57,7 @@ fn rows_above(world: &World, Chunks { selection, from, .. }: &Chunks) -> Vec<Pla
     let Some(relation) = world.relations.get(&selection.table.oid) else { return Vec::new() };
     let place = |tuple: &Tuple| match &selection.order {
         Order::Blocks(_) => Some(i64::from(tuple.block) + 1),
-        Order::Key(Some(read))
-            if tuple.block < read.before.number
-                && (u64::from(tuple.xmin) < read.xmin.0 || !Duty::ResendChangedRows.is_done()) =>
-        {
-            None
-        }
+        Order::Key(Some(read)) if tuple.block < read.before.number && u64::from(tuple.xmin) < read.xmin.0 => None,
         Order::Key(_) => tuple.values[0],
     };
     let rows = relation.rows.values().map(|tuple| (place(tuple), relation.shown(&tuple.values)));

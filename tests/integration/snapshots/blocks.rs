@@ -144,12 +144,12 @@ fn a_table_that_the_server_cannot_sort_is_read_in_no_order() {
 fn a_chunk_key_whose_one_value_outlasts_a_transaction_does_not_stop_the_snapshot() {
     let mut case = Case::new(
         "CREATE TABLE t (tenant int, body json); ALTER TABLE t REPLICA IDENTITY FULL; CREATE INDEX ON t (tenant);
-         INSERT INTO t SELECT 1, to_json(repeat('x', 1000)) FROM generate_series(1, 8000)",
+         INSERT INTO t SELECT 1, to_json(repeat('x', 1000)) FROM generate_series(1, 12000)",
     )
     .with(&[(CHUNK_KEY, "tenant"), (CHUNK_SIZE, "100"), ("producer.override.transaction.timeout.ms", "6000")]);
     let proxy = Proxy::postgres(&mut case);
     proxy.delay(40);
     let pgwake = case.start_synced();
     assert!(pgwake.log().contains("more rows share one value"), "{}", pgwake.log());
-    assert_eq!(reads(&case, "t"), 8000);
+    assert_eq!(reads(&case, "t"), 12000);
 }

@@ -43,6 +43,7 @@ impl Column {
             "text" | "varchar" | "bpchar" | "citext" | "uuid" | "json" | "jsonb" | "xml" | "inet" | "cidr"
             | "macaddr" | "ltree" => format!("CASE WHEN num_nulls({value}) = 0 THEN format('%s', {value}) END"),
             "float4" | "float8" => format!("{value}::float8::text"),
+            "numeric" if self.modifier < 0 => format!("trim_scale({value})::text"),
             "numeric" => format!("{value}::text"),
             "bytea" => format!("encode({value}, 'hex')"),
             "date" => format!(
@@ -57,7 +58,14 @@ impl Column {
                     1..6 => format!(".FF{precision}"),
                     _ => ".US".into(),
                 };
-                format!("to_char({value} AT TIME ZONE 'UTC', 'YYYY-MM-DD\"T\"HH24:MI:SS{fraction}\"Z\"')")
+                // ISO 8601 has a year 0, and a sign where four digits do not do.
+                format!(
+                    "(SELECT CASE WHEN NOT isfinite(utc) THEN utc::text ELSE
+                         CASE WHEN year < -1 THEN '-' WHEN year > 9999 THEN '+' ELSE '' END
+                         || to_char(abs(year + (year < 0)::int), 'FM990000')
+                         || to_char(utc, '-MM-DD\"T\"HH24:MI:SS{fraction}\"Z\"') END
+                      FROM timezone('UTC', {value}) utc, extract(year FROM utc) year)"
+                )
             }
             // A month has a twelfth of 365.25 days.
             "interval" => format!(
