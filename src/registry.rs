@@ -155,7 +155,8 @@ impl Registry {
         let ask = || async { if is_key { self.key_id(subject, schema).await } else { self.id(subject, schema).await } };
         let turn = turns.take().await;
         let outcome = ask().await;
-        if matches!(outcome, Err(NoId::Failed(_))) && turns.narrow() {
+        if matches!(outcome, Err(NoId::Failed(_))) && turn.is_shared {
+            turns.narrow();
             drop(turn);
             let _turn = turns.take().await;
             return ask().await;

@@ -22,6 +22,7 @@ use super::requests;
 use super::scans::ScanId;
 use crate::error::{self, Result, fatal};
 use crate::model::batch::Placement;
+use crate::model::captured::Divergence;
 use crate::model::rebuild::Start;
 use crate::model::{Oid, Row};
 use crate::record::{Event, Kind, Outline, Plan, SourceInfo};
@@ -160,12 +161,16 @@ fn begin(cx: &mut Context, oid: Oid, plan: &Plan, start: &Start) {
     requests::add(cx, oid, requests::first(&cx.config, true));
     cx.tables.replan(oid);
     cx.tables.void_comparison(oid);
+    let removes_keys = !start.truncated && Outline::of(cx.output.encoder(), plan, &cx.config.events).is_ok();
     cx.tables.edit(oid, |state| {
+        // No comparison can remove the old keys while the publication leaves out changes. One that succeeds ends the mark.
+        let kept = state.diverged.filter(|reason| removes_keys && *reason == Divergence::OperationsUnpublished);
         state.clear_divergence();
+        state.diverged = kept;
         state.snapshot_repairs = false;
         state.set_repair(false, false);
     });
-    if !start.truncated && Outline::of(cx.output.encoder(), plan, &cx.config.events).is_ok() {
+    if removes_keys {
         cx.tables.request_repair(oid);
     }
     note_start(cx, oid, start, !start.truncated);

@@ -32,6 +32,8 @@ pub struct Turns {
 pub struct Turn<'a> {
     turns: &'a Turns,
     began: Instant,
+    /// Others may be under way beside it.
+    pub is_shared: bool,
 }
 
 impl Turn<'_> {
@@ -52,7 +54,7 @@ impl Turns {
         self.state.send_modify(|state| state.has_queued |= state.running > 0);
         let _ = self.state.subscribe().wait_for(|state| state.running <= state.allowed).await;
         self.state.send_modify(|state| state.running += 1);
-        Turn { turns: self, began: Instant::now() }
+        Turn { turns: self, began: Instant::now(), is_shared: self.state.borrow().allowed > 0 }
     }
 
     pub fn wants_times(&self) -> bool {
@@ -70,11 +72,9 @@ impl Turns {
         });
     }
 
-    /// Goes back to one at a time. Returns whether there may have been more.
-    pub fn narrow(&self) -> bool {
-        let mut was_wide = false;
-        self.state.send_modify(|state| was_wide = std::mem::take(&mut state.allowed) > 0 || state.running > 1);
-        was_wide
+    /// Goes back to one at a time.
+    pub fn narrow(&self) {
+        self.state.send_modify(|state| state.allowed = 0);
     }
 }
 
@@ -84,7 +84,7 @@ fn only_a_distant_registry_is_given_several_schemas_at_once() {
         let turns = Turns::default();
         (0..SAMPLES).for_each(|_| turns.note(Duration::from_millis(write), Duration::from_millis(round_trip)));
         let taken: Vec<_> = std::iter::from_fn(|| futures_util::FutureExt::now_or_never(turns.take())).collect();
-        assert_eq!(turns.narrow(), taken.len() > 1);
+        assert!(taken.iter().all(|turn| turn.is_shared == (taken.len() > 1)));
         taken.len()
     };
     assert_eq!([at_once(4, 3), at_once(60, 9), at_once(27, 21), at_once(100, 100)], [1, 1, 4, 8]);

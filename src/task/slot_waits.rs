@@ -29,6 +29,19 @@ pub async fn free_slot(config: &Config, source: &Source, metrics: &Metrics) -> R
     }
 }
 
+/// Waits until the slot has been free for a while. An instance that catches up by SQL lets go of it between two calls.
+pub async fn abandoned_slot(config: &Config, source: &Source, metrics: &Metrics) -> Result<()> {
+    let mut held_at = Instant::now();
+    while held_at.elapsed() < Duration::from_secs(2) {
+        if Slot::find(&source.control, &source.slot).await?.is_some_and(|slot| slot.holder.is_some()) {
+            free_slot(config, source, metrics).await?;
+            held_at = Instant::now();
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+    Ok(())
+}
+
 /// While the primary is away, one of several hosts, or the same address, may lead to a standby.
 pub async fn await_primary(standby: &Connection, slot: &str, metrics: &Metrics) -> Result<()> {
     let was_on_primary = metrics.lock().was_on_primary;

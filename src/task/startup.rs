@@ -7,7 +7,7 @@ use super::driver::{Driver, Parts};
 use super::preflight::{self, Preflight};
 use super::signal_topic::SignalTopic;
 use super::sink::{Destination, Sink};
-use super::slot_waits::{await_primary, free_slot};
+use super::slot_waits::{abandoned_slot, await_primary, free_slot};
 use super::source::Source;
 use super::start_plan::{self, Applied, StartPlan};
 use super::stdout::Stdout;
@@ -28,6 +28,7 @@ use crate::postgres::publication::{self, Change};
 use crate::postgres::replication::Replication;
 use crate::postgres::server::Server;
 use crate::postgres::slot::Slot;
+use crate::postgres::stream::is_backlog;
 use crate::postgres::{Connection, ConnectionFactory};
 use crate::record::{Encoder, Setting};
 use crate::registry::Registry;
@@ -108,7 +109,10 @@ async fn open_session(
     }
     if is_retry {
         // If another instance has taken over meanwhile, it must not be fenced in turn.
-        free_slot(&config, &source, metrics).await?;
+        match usage.is_some_and(|usage| is_backlog(usage.lag as u64, config.capture.catch_up_bytes)) {
+            true => abandoned_slot(&config, &source, metrics).await?,
+            false => drop(free_slot(&config, &source, metrics).await?),
+        }
     }
     let (destination, stored): (Box<dyn Destination>, _) = match output {
         Output::Kafka => open_behind_debezium(&config, cluster, &preflight, &source, &encoder).await?,

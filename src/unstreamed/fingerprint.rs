@@ -126,8 +126,9 @@ impl Fingerprint {
             == (&other.name, &other.columns, &other.files, &other.attachments, other.membership, other.publication)
     }
 
-    pub fn files_digest(&self) -> u32 {
-        digest_numbers(self.files.iter().flat_map(|(leaf, file)| [*leaf, *file]))
+    /// Of the files of its partitions up to this one.
+    pub fn files_digest(&self, last: Oid) -> u32 {
+        digest_numbers(self.files.iter().filter(|(leaf, _)| *leaf <= last).flat_map(|(leaf, file)| [*leaf, *file]))
     }
 
     pub fn remember(&self, state: TableState) -> TableState {

@@ -64,6 +64,12 @@ pub fn commit_end(message: &[u8]) -> Option<Lsn> {
     Some(Lsn(u64::from_be_bytes(*message.strip_prefix(b"C")?.get(9..)?.first_chunk()?)))
 }
 
+/// The same for a logical message that is in no transaction.
+#[inline]
+pub fn lone_message_end(message: &[u8]) -> Option<Lsn> {
+    Some(Lsn(u64::from_be_bytes(*message.strip_prefix(b"M\0")?.first_chunk()?)))
+}
+
 /// The table, if this is a Relation message.
 #[inline]
 pub fn described(message: &[u8]) -> Option<Oid> {

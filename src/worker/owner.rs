@@ -344,7 +344,8 @@ async fn evict(config: &Config, lease: Lease) -> Result<()> {
     blocking(move || lease.confirm_afresh()).await?;
     tracing::info!("ending the last owner's connection, the server process {holder}");
     let sql = format!(
-        "SET ROLE NONE; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = {holder} AND application_name = '{APPLICATION}'"
+        "SET ROLE NONE; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = {holder}
+         AND (application_name = '{APPLICATION}' OR application_name LIKE '{APPLICATION} catch-up %')"
     );
     connection.run(&sql).await
 }

@@ -125,3 +125,15 @@ fn a_connector_that_commits_may_wait_for_only_streams() {
     assert_exact(&case, &pgwake);
     assert!(!pgwake.log().contains(BY_SQL));
 }
+
+#[test]
+fn a_backlog_of_messages_outside_transactions_comes_once_and_without_a_restart() {
+    let server = Server::start_with("");
+    let case = stopped(&server);
+    case.sql("SELECT count(pg_logical_emit_message(false, 'note', repeat('x', 2000))) FROM generate_series(1, 1500)");
+    case.sql("CHECKPOINT");
+    let pgwake = case.start_synced();
+    assert!(pgwake.log().contains(BY_SQL) && !pgwake.log().contains("WARN"), "{}", pgwake.log());
+    let messages = crate::support::topics::read(&format!("{}.message", case.name));
+    assert_eq!(messages.iter().filter(|it| it.value()["message"]["prefix"] == "note").count(), 1500);
+}

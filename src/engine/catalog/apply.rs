@@ -161,6 +161,8 @@ fn retire(cx: &mut Context, view: &View<'_>, revisions: &mut Revisions) {
         });
         if has_no_records {
             cx.tables.remove(oid);
+            // A server's crash may bring it back, so until the next whole scan no new table counts as streamed whole.
+            cx.offset.state_mut().filter = 0;
         }
     }
 }

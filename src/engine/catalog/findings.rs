@@ -134,8 +134,15 @@ fn find<'a>(
             let whole = description.filter(|it| is_streamed_whole(cx, view, fingerprint, it));
             // No fingerprint says what became of its first rows.
             let has_enums = state.records.as_ref().is_some_and(|records| !records.enums.is_empty());
-            let is_unsure =
-                whole.is_some_and(|it| has_enums || it.history.may_reuse_a_name(0) || !examiner.publishes_truncates);
+            // Its transaction may have written under options of the publication that the last scan no longer saw.
+            let last_scan = cx.offset.state().last_scan.snapshot.as_ref();
+            let was_open = |born| last_scan.is_some_and(|scan| scan.xmax.widen(born) < scan.xmax);
+            let is_unsure = whole.is_some_and(|it| {
+                has_enums
+                    || was_open(it.history.born)
+                    || it.history.may_reuse_a_name(0)
+                    || !examiner.publishes_truncates
+            });
             let suspicions = Vec::from_iter(is_unsure.then_some(Suspicion::Possible));
             Some(Finding { is_streamed_whole: whole.is_some(), ..finding(state, suspicions) })
         }

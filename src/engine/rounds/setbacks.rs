@@ -27,7 +27,10 @@ pub fn wait_for_writers(cx: &mut Context, oid: Oid) {
 
 /// Has the table read in no order if the server has no room to sort it. Returns whether it will be.
 pub fn give_up_sorting(cx: &mut Context, oid: Oid, error: &Error) -> bool {
-    let is_unread = |it: &&mut TableSnapshot| it.filter.progress.cursor == Bound::Start && it.filter.progress.rows == 0;
+    let is_unread = |it: &&mut TableSnapshot| {
+        let progress = &it.filter.progress;
+        progress.cursor == Bound::Start && (progress.rows == 0 || progress.blocks.is_some())
+    };
     let Some(snapshot) = cx.snapshots.get_mut(oid).filter(is_unread) else { return false };
     let (table, key) = (snapshot.name.to_string(), &snapshot.key);
     // `temp_file_limit`, and a full disk.

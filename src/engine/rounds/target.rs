@@ -92,8 +92,12 @@ impl Target {
         let may_begin = filter.slot.is_some_and(|lsn| lsn <= cx.offset.streamed_to())
             && filter.progress.cursor == Bound::Start
             && filter.progress.blocks.is_none();
-        let suits_blocks = snapshot.is_upsert && !snapshot.is_outbox && selection.sql.query.is_none();
-        let has_files = |read: &BlocksRead| read.files == fingerprint.files_digest() || !Duty::CompareFiles.is_done();
+        let is_in_key = |name: &String| message_key.iter().any(|&at| table.columns[at].name == *name);
+        let is_unique = table.indexes.iter().any(|index| table.is_key(index) && index.columns.iter().all(is_in_key));
+        let suits_blocks = is_unique && snapshot.is_upsert && !snapshot.is_outbox && selection.sql.query.is_none();
+        let has_files = |read: &BlocksRead| {
+            read.files == fingerprint.files_digest(read.before.relation) || !Duty::CompareFiles.is_done()
+        };
         let read = filter.progress.blocks.clone().filter(has_files);
         selection.order = match filter.is_mid_blocks() {
             true if !suits_blocks || !storage.is_readable || read.is_none() => {
@@ -229,7 +233,8 @@ impl Target {
         match (piece.reached, snapshot.key.columns.first()) {
             (Some(reached @ Bound::Through(_)), _) if self.is_by_blocks() => {
                 let progress = &mut snapshot.filter.progress;
-                let (before, files) = (Block::of(&reached), self.fingerprint.files_digest());
+                let before = Block::of(&reached);
+                let files = self.fingerprint.files_digest(before.relation);
                 progress.blocks = Some(BlocksRead { before, xmin: self.xmin, files });
                 progress.unordered_rows_sent = true;
             }

@@ -160,6 +160,7 @@ impl Database {
         let change = relation
             .filter(|it| self.is_published(at, oid, it, &statement))
             .and_then(|it| pgoutput::change(lsn, oid, &it, &statement));
+        tracing::debug!("{xid} at {lsn}: {statement:?} on {oid}, published: {}", change.is_some());
         let transaction = &mut self.open[at];
         transaction.changes.extend(change);
         transaction.locked.extend(locks);
@@ -183,6 +184,7 @@ impl Database {
 
     pub fn commit(&mut self, at: usize) {
         let transaction = Transaction { commit: Some(self.append()), ..self.open.remove(at) };
+        tracing::debug!("{} commits at {:?}", transaction.xid, transaction.commit);
         self.log.push(transaction);
     }
 
@@ -198,6 +200,7 @@ impl Database {
             self.make_visible(earlier);
         }
         if !std::mem::replace(&mut self.log[at].is_visible, true) {
+            tracing::debug!("{} is visible", self.log[at].xid);
             self.log[at].apply_to(&mut self.visible);
         }
     }

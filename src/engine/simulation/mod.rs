@@ -26,6 +26,9 @@ use super::duty::Duty;
 use crate::model::captured::Divergence;
 
 const SEEDS: u64 = 1000;
+/// A rebuild while only inserts are published, a table that is created across an edit of the publication, and a drop that
+/// a crash undoes. Each comes about once in 200,000 seeds.
+const RARE_SEEDS: [u64; 3] = [2_255_582, 2_391_016, 2_446_417];
 const SEARCH: u64 = 30_000;
 
 fn play(seed: u64) -> Verdict {
@@ -39,6 +42,7 @@ fn first_failure(mut seeds: Range<u64>, play: impl Fn(u64) -> Verdict) -> Option
 #[test]
 fn every_table_ends_equal_to_its_topic_or_marked() {
     assert_eq!(first_failure(0..SEEDS, play), None);
+    assert_eq!(RARE_SEEDS.map(play), RARE_SEEDS.map(|_| Ok(())));
 }
 
 /// Makes the rarest orders of events come more often.

@@ -33,6 +33,7 @@ pub struct Wanted<'a> {
 pub struct Reselects {
     columns: Vec<usize>,
     asked: Option<(Vec<Identity>, Awaited<Reselected>)>,
+    asked_for: u32,
     snapshot: Option<MvccSnapshot>,
     /// In the order of their changes.
     rows: VecDeque<(Identity, Values)>,
@@ -55,7 +56,7 @@ impl Reselects {
         wanted: Wanted<'_>,
     ) -> Attempt<Result<Values>> {
         let Some(own) = identity(table, &wanted.row) else { return Ok(Ok(None)) };
-        let is_other = |(identities, _): &(Vec<Identity>, _)| identities[0] != own;
+        let is_other = |(identities, _): &(Vec<Identity>, _)| identities[0] != own || self.asked_for != wanted.xid;
         if self.columns != wanted.columns || self.asked.as_ref().is_some_and(is_other) {
             *self = Self { columns: wanted.columns.into(), ..Self::default() };
         }
@@ -84,6 +85,7 @@ impl Reselects {
             let ask = |reply| Query::Reselect { table, identities: identities.clone(), columns, reply };
             let answer = cx.actions.ask(ask);
             self.asked = Some((identities, answer));
+            self.asked_for = wanted.xid;
             self.rows.clear();
         }
         Err(Blocked::Reselect.into())

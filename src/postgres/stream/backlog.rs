@@ -23,6 +23,10 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
+pub fn is_backlog(bytes: u64, most_bytes: u64) -> bool {
+    most_bytes > 0 && bytes > most_bytes / LEAST_SHARE
+}
+
 #[derive(Deserialize)]
 struct Log {
     restart: Lsn,
@@ -73,7 +77,7 @@ impl Log {
     fn stretch(&self, from: Lsn, most_bytes: u64) -> Option<Stretch> {
         let (fresh, old) =
             (self.flushed.0.saturating_sub(from.0).min(most_bytes), from.0.saturating_sub(self.restart.0));
-        (fresh > most_bytes / LEAST_SHARE && old <= MOST_REREAD * fresh && self.confirmed <= from).then(|| Stretch {
+        (is_backlog(fresh, most_bytes) && old <= MOST_REREAD * fresh && self.confirmed <= from).then(|| Stretch {
             from,
             until: Lsn(from.0 + fresh),
             is_confirmed: self.confirmed == from,

@@ -20,6 +20,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tracing::Instrument;
 
 use self::backlog::Backlog;
+pub use self::backlog::is_backlog;
 use self::link::{BLOCKS, Link};
 use self::sender::{End, Sender, ended};
 use super::replication::Replication;

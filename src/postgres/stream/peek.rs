@@ -71,12 +71,15 @@ impl Peek<'_> {
             }
         }
         self.connection.results().await?;
-        self.connection.query("RESET application_name; RESET tcp_user_timeout; SET idle_session_timeout = 0").await?;
         // The server reads the record that `until` falls into.
         let end = self.boundary.map_or(self.link.position, |(_, end)| end).max(self.stretch.until);
         stream::put_keepalive(&mut self.frames, end);
         self.boundary = Some((self.frames.len(), end));
-        self.pass_on().await
+        self.pass_on().await?;
+        self.connection
+            .query("RESET application_name; RESET tcp_user_timeout; SET idle_session_timeout = 0")
+            .await
+            .map(drop)
     }
 
     async fn ask(&mut self) -> Result<()> {
@@ -128,7 +131,8 @@ impl Peek<'_> {
             }
             if let Some((lsn, message)) = copy::position_and_bytes(&input[5..length])? {
                 stream::put_data(&mut self.frames, lsn, self.stretch.now, message);
-                self.boundary = pgoutput::commit_end(message).map(|end| (self.frames.len(), end)).or(self.boundary);
+                let end = pgoutput::commit_end(message).or_else(|| pgoutput::lone_message_end(message));
+                self.boundary = end.map(|end| (self.frames.len(), end)).or(self.boundary);
             }
             input.advance(length);
             if self.frames.len() >= BLOCK_BYTES {

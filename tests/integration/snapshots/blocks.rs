@@ -119,6 +119,28 @@ fn partitions_are_read_one_by_one_whatever_their_columns_order() {
 }
 
 #[test]
+fn a_partition_that_is_added_during_the_read_doubles_no_row() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, padding text) PARTITION BY RANGE (id);
+                 CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (2000);
+                 INSERT INTO t SELECT i, repeat('x', 200) FROM generate_series(1, 1200) i";
+    let case = slow(setup, false).with(&[(READ_ORDER, "block"), ("publish.via.partition.root", "true")]);
+    let pgwake = case.start();
+    wait_mid_blocks(&case, &pgwake);
+    case.sql("CREATE TABLE high PARTITION OF t FOR VALUES FROM (2000) TO (4000)");
+    case.sync(&pgwake);
+    assert!(pgwake.log().contains("the rest is read in key order"));
+    case.assert_replays("t", Replay::ByKey);
+}
+
+#[test]
+fn a_message_key_that_may_repeat_keeps_key_order() {
+    let setup = format!("{SCATTERED} ALTER TABLE t DROP CONSTRAINT t_pkey, REPLICA IDENTITY FULL");
+    let case = Case::new(&setup).with(&[(READ_ORDER, "block"), ("message.key.columns", "public.t:id")]);
+    let _pgwake = case.start_synced();
+    assert!(case.records("t").iter().map(|record| record.key()["id"].as_i64().unwrap()).eq(0..1200));
+}
+
+#[test]
 fn a_table_that_the_server_cannot_sort_is_read_in_no_order() {
     for incremental in [false, true] {
         let mut case = Case::new(
