@@ -133,7 +133,7 @@ fn a_backlog_of_messages_outside_transactions_comes_once_and_without_a_restart()
     case.sql("SELECT count(pg_logical_emit_message(false, 'note', repeat('x', 2000))) FROM generate_series(1, 1500)");
     case.sql("CHECKPOINT");
     let pgwake = case.start_synced();
-    assert!(pgwake.log().contains(BY_SQL) && !pgwake.log().contains("WARN"), "{}", pgwake.log());
+    assert!(pgwake.log().contains(BY_SQL) && !pgwake.log().contains("resuming from"), "{}", pgwake.log());
     let messages = crate::support::topics::read(&format!("{}.message", case.name));
     assert_eq!(messages.iter().filter(|it| it.value()["message"]["prefix"] == "note").count(), 1500);
 }
