@@ -1,7 +1,8 @@
 //! The thread that publishes batches, and decides when to commit.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -127,8 +128,8 @@ impl Sink {
 }
 
 fn drain(destination: &mut dyn Destination, queue: &Receiver<Queued>, announce: impl Fn(u64, Lsn)) -> Result<()> {
-    let mut next = None;
-    while let Some(mut queued) = next.take().or_else(|| queue.recv().ok()) {
+    let mut at_hand = VecDeque::new();
+    while let Some(mut queued) = at_hand.pop_front().or_else(|| queue.recv().ok()) {
         let (began, mut bytes, mut urgent) = (Instant::now(), 0, false);
         let mut number;
         let checkpoint = loop {
@@ -138,27 +139,22 @@ fn drain(destination: &mut dyn Destination, queue: &Receiver<Queued>, announce: 
             number = queued.0.number;
             let checkpoint = queued.0.checkpoint.take();
             drop(queued);
-            let Some(checkpoint) = checkpoint else {
-                let Ok(more) = queue.recv() else { return Ok(()) };
-                queued = more;
-                continue;
-            };
-            let left = if urgent { URGENT_AGE } else { COMMIT_AGE }.saturating_sub(began.elapsed());
-            if left.is_zero() || bytes >= COMMIT_BYTES {
-                break checkpoint;
-            }
-            let mut more = queue.recv_timeout(if urgent { Duration::ZERO } else { left });
-            if urgent && more.is_err() && destination.deliver()? {
-                more = queue.recv_timeout(URGENT_AGE.saturating_sub(began.elapsed()));
-            }
-            match more {
-                Ok(more) if more.0.is_urgent || !urgent => queued = more,
-                Ok(more) => {
-                    next = Some(more);
+            if let Some(checkpoint) = checkpoint {
+                let left = || if urgent { URGENT_AGE } else { COMMIT_AGE }.saturating_sub(began.elapsed());
+                if left().is_zero() || bytes >= COMMIT_BYTES {
                     break checkpoint;
                 }
-                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break checkpoint,
+                at_hand.extend(queue.try_iter());
+                if at_hand.is_empty() && (!urgent || destination.deliver()?) {
+                    at_hand.extend(queue.recv_timeout(left()).ok());
+                }
+                // An urgent commit is put off only until a checkpoint that is already here.
+                if !at_hand.iter().any(|(more, _)| !urgent || more.checkpoint.is_some()) {
+                    break checkpoint;
+                }
             }
+            let Some(more) = at_hand.pop_front().or_else(|| queue.recv().ok()) else { return Ok(()) };
+            queued = more;
         };
         destination.commit(&checkpoint)?;
         let lsn = checkpoint.position.lsn;
@@ -166,4 +162,44 @@ fn drain(destination: &mut dyn Destination, queue: &Receiver<Queued>, announce: 
         announce(number, checkpoint.position.lsn);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    struct Nowhere;
+
+    impl Destination for Nowhere {
+        fn write(&mut self, _: &Batch) -> Result<()> {
+            Ok(())
+        }
+
+        fn commit(&mut self, _: &Checkpoint) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    /// The numbers of the batches that end a commit, of those that are queued as `(is_urgent, has_checkpoint)`.
+    fn commits(batches: &[(bool, bool)]) -> Vec<u64> {
+        let ((sender, queue), room) = (channel(), Arc::new(Semaphore::new(batches.len())));
+        for (number, &(is_urgent, has_checkpoint)) in (1..).zip(batches) {
+            let checkpoint = has_checkpoint.then(Checkpoint::default);
+            let batch = QueuedBatch { batch: Batch::default(), checkpoint, is_urgent, number };
+            sender.send((Box::new(batch), room.clone().try_acquire_owned().unwrap())).unwrap();
+        }
+        drop(sender);
+        let numbers = RefCell::new(Vec::new());
+        drain(&mut Nowhere, &queue, |number, _| numbers.borrow_mut().push(number)).unwrap();
+        numbers.into_inner()
+    }
+
+    #[test]
+    fn an_urgent_commit_takes_in_whole_chunks_that_are_queued_but_waits_for_none() {
+        let (part, end) = ((false, false), (true, true));
+        assert_eq!(commits(&[part, end, part, end, part]), [4]);
+        assert_eq!(commits(&[end, part, part]), [1]);
+    }
 }
