@@ -188,7 +188,9 @@ impl Login {
     async fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
         let mut out = BytesMut::new();
         write(&mut out).map_err(|error| fatal!("a database setting cannot be sent to PostgreSQL: {error}"))?;
-        self.socket.write_all(&out).await.map_err(lost)
+        let Err(error) = self.socket.write_all(&out).await else { return Ok(()) };
+        // A server that has hung up may have said why.
+        Err(self.receive().await.err().filter(|said| said.cause != Cause::Disconnected).unwrap_or_else(|| lost(error)))
     }
 
     async fn receive(&mut self) -> Result<Message> {
